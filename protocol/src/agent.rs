@@ -1,0 +1,118 @@
+//! Who is asking.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, limits, text};
+
+/// A holder of leases and author of edits: `HARNESS:SESSION[/SUBAGENT]`, or any chosen name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AgentId(Arc<str>);
+
+impl AgentId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn harness(&self) -> Option<&str> {
+        self.0.split_once(':').map(|(harness, _)| harness)
+    }
+
+    /// Whether `other` is this agent or one of its subagents.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// The id with each long generated part cut to eight characters.
+    pub fn short(&self) -> String {
+        let Some((harness, rest)) = self.0.split_once(':') else { return self.0.to_string() };
+        let parts: Vec<_> = rest.split('/').map(shorten).collect();
+        format!("{harness}:{}", parts.join("/"))
+    }
+}
+
+fn shorten(part: &str) -> &str {
+    let is_generated =
+        part.len() > 16 && part.is_ascii() && part.contains(|c: char| c.is_numeric());
+    if !is_generated {
+        return part;
+    }
+    // Ids that start with the time (UUIDv7, `ses_…`) begin alike, so their ends tell them apart.
+    let starts_with_time = &part[13..15] == "-7" || part.contains('_');
+    if starts_with_time { &part[part.len() - 8..] } else { &part[..8] }
+}
+
+impl TryFrom<String> for AgentId {
+    type Error = Error;
+
+    fn try_from(id: String) -> Result<Self> {
+        limits::NAME_BYTES.check(id.len())?;
+        if id.trim().is_empty() {
+            return Err(Error::usage("an agent's name can't be empty"));
+        }
+        Ok(Self(id.into()))
+    }
+}
+
+impl std::str::FromStr for AgentId {
+    type Err = Error;
+
+    fn from_str(id: &str) -> Result<Self> {
+        id.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for AgentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&text::one_line(&self.short()))
+    }
+}
+
+/// An agent that makes tool calls, and what its harness can do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    pub id: AgentId,
+    /// The process whose exit ends the agent's session; by default, the one that ran the hook.
+    pub pid: Option<u32>,
+    /// Its edits run one at a time, so the next one closes the last.
+    pub serial_edits: bool,
+    /// Its subagents' calls carry its own id.
+    pub shared_identity: bool,
+    /// A note can reach the model before a tool runs, not only after.
+    pub hears_before: bool,
+    /// Other programs, such as a formatter, are known to run after its edits.
+    pub after_hooks: bool,
+    /// Its edit tools run a formatter themselves.
+    pub formats_edits: bool,
+}
+
+impl Agent {
+    pub fn new(id: AgentId) -> Self {
+        Self {
+            id,
+            pid: None,
+            serial_edits: false,
+            shared_identity: false,
+            hears_before: false,
+            after_hooks: false,
+            formats_edits: false,
+        }
+    }
+}
+
+/// Who runs a command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Caller {
+    /// An id, a short name, or a new name.
+    Named(AgentId),
+    /// The agent whose open call announced these words, or else the calling shell.
+    Process {
+        words: Vec<String>,
+        /// The client's parent, for a coordinator that can't see the client's process.
+        parent: u32,
+    },
+}

@@ -1,0 +1,198 @@
+//! A tool call as the coordinator sees it: what it will touch, and how it ended.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Place, Root};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// Unique among the agent's open calls. A repeat joins the first.
+    pub id: String,
+    /// The tool's name, for the journal.
+    pub tool: String,
+    /// The worktree that the agent works in.
+    pub root: Root,
+    pub targets: Vec<Target>,
+    pub shell: Option<Shell>,
+    /// The words of each mflow command that the call will run as this agent.
+    pub announces: Vec<Vec<String>>,
+    /// The call runs a subagent until it ends.
+    pub delegates: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub place: Place,
+    pub intent: Intent,
+}
+
+/// What a call does to one file. Text is in the encoding of [`crate::text::encode`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    Read(Lines),
+    /// Writes the whole file, with this content if it is known.
+    Replace(Option<String>),
+    Edit(Vec<Replacement>),
+    Patch(Vec<Hunk>),
+    /// Changes whatever is there, like `>>` or `sed -i`.
+    Amend,
+    Delete,
+    /// Takes the file elsewhere, content and all.
+    MoveAway,
+}
+
+impl Intent {
+    pub fn writes(&self) -> bool {
+        !matches!(self, Self::Read(_))
+    }
+}
+
+/// Lines `first..=last`, counted from 1. `last` may lie past the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lines {
+    pub first: u64,
+    pub last: u64,
+}
+
+impl Lines {
+    pub const ALL: Self = Self { first: 1, last: u32::MAX as u64 };
+
+    pub fn window(first: Option<u64>, count: Option<u64>) -> Self {
+        let first = first.unwrap_or(1).max(1);
+        Self {
+            first,
+            last: count.map_or(Self::ALL.last, |count| (first - 1).saturating_add(count)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replacement {
+    pub old: String,
+    pub new: String,
+    pub all: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hunk {
+    /// Lines to find, in order, before looking for the hunk: the text after each `@@`.
+    pub after: Vec<String>,
+    /// The index of the line at which a unified diff expects the hunk.
+    pub at: Option<usize>,
+    pub at_end: bool,
+    /// Whether the file ends with a line break afterwards, if the hunk says.
+    pub final_newline: Option<bool>,
+    pub lines: Vec<HunkLine>,
+}
+
+/// A line without its line end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HunkLine {
+    Keep(String),
+    Remove(String),
+    Add(String),
+}
+
+/// What a shell command does beyond its targets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shell {
+    /// It runs something that could write any file.
+    pub may_write: bool,
+    pub git: Vec<GitUse>,
+}
+
+/// A git command that uses the index or the stash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitUse {
+    pub root: Root,
+    /// As it is named in a refusal: `git reset --hard`.
+    pub name: String,
+    pub sweep: Option<Sweep>,
+    /// It runs the repository's commit hooks.
+    pub runs_hooks: bool,
+    pub makes_stash: bool,
+    /// The stash that it applies or drops; `*` for all of them.
+    pub takes_stash: Option<String>,
+}
+
+/// The uncommitted work that a git command takes with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sweep {
+    pub effect: SweepEffect,
+    pub places: Vec<Place>,
+    pub except: Vec<Place>,
+    pub tracked: bool,
+    pub untracked: bool,
+    /// It takes what is staged, wherever that is.
+    pub staged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SweepEffect {
+    Discard,
+    Hide,
+    Commit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallEnd {
+    pub id: String,
+    pub outcome: Outcome,
+    pub seen: Seen,
+    /// How long the tool ran, without the time that it spent at a permission prompt.
+    pub ran_for: Option<Duration>,
+    /// What the call wrote, where that turned out not to be what it had named.
+    pub actual: Vec<Target>,
+}
+
+impl CallEnd {
+    pub fn new(id: String, outcome: Outcome) -> Self {
+        Self { id, outcome, seen: Seen::AsAsked, ran_for: None, actual: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The tool ran, and the agent was told so. For a shell, whatever its exit status.
+    Done,
+    Failed,
+    /// The harness moved on without saying.
+    Unknown,
+}
+
+/// What the model was shown of the files that a call read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seen {
+    AsAsked,
+    Lines(Lines),
+    /// Whatever of them is in this output.
+    Output(String),
+    Nothing,
+}
+
+/// A point in an agent's life that closes calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Milestone {
+    Started,
+    /// Every call that it made so far has finished, after-tool hooks included.
+    BatchEnded,
+    /// A turn began or ended.
+    Turn,
+    /// Its session ended, and with it those of its subagents.
+    Ended,
+}
+
+/// The answer to a call. Both parts are written for a model.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub refusal: Option<String>,
+    pub notes: Vec<String>,
+}

@@ -1,0 +1,211 @@
+//! The journal's records, and ways to select them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, Hunk, Intent, Place, RepoPath, Root, Timestamp};
+
+pub use blake3::Hash;
+
+/// A file's content, by hash; `None` where there is no file.
+pub type Version = Option<Hash>;
+
+/// A change's position in the journal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ChangeId(pub u64);
+
+impl fmt::Display for ChangeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    /// A write that passed the guard.
+    Edit,
+    /// Made while the author's shell command or after-tool hooks ran.
+    Shell,
+    /// Made by a person or program that mflow can't name.
+    External,
+    Repair,
+    Undo,
+    Restore,
+    /// Never in the file: the content of a refused write.
+    Refused,
+    /// No longer in the file: lines that were overwritten unseen.
+    Buried,
+}
+
+impl ChangeKind {
+    /// Whether the file really went from `before` to `after`.
+    pub fn is_applied(self) -> bool {
+        !matches!(self, Self::Refused | Self::Buried)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Edit => "edit",
+            Self::Shell => "shell",
+            Self::External => "external",
+            Self::Repair => "repair",
+            Self::Undo => "undo",
+            Self::Restore => "restore",
+            Self::Refused => "refused",
+            Self::Buried => "buried",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub id: ChangeId,
+    pub time: Timestamp,
+    pub path: RepoPath,
+    pub kind: ChangeKind,
+    /// Absent where the author is unknown.
+    pub agent: Option<AgentId>,
+    pub call: Option<String>,
+    pub tool: Option<String>,
+    #[serde(with = "hex_version")]
+    pub before: Version,
+    #[serde(with = "hex_version")]
+    pub after: Version,
+    /// Undone, or for a refused or buried version, restored.
+    pub settled: bool,
+}
+
+/// Part of one worktree's journal. All of the conditions apply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub root: Root,
+    /// An id, a short name or an unambiguous prefix; with its subagents.
+    pub agent: Option<String>,
+    /// Files or folders.
+    pub paths: Vec<RepoPath>,
+    pub changes: Vec<ChangeId>,
+    pub last: Option<usize>,
+    /// Only the latest turn that changed anything.
+    pub turn: bool,
+    /// Only refused and buried versions.
+    pub kept: bool,
+    /// Only what is older, for paging.
+    pub before: Option<ChangeId>,
+}
+
+impl Selection {
+    pub fn all(root: Root) -> Self {
+        Self {
+            root,
+            agent: None,
+            paths: Vec::new(),
+            changes: Vec::new(),
+            last: None,
+            turn: false,
+            kept: false,
+            before: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileDiff {
+    #[serde(flatten)]
+    pub change: Change,
+    /// A unified diff, with its file header.
+    pub diff: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlameLine {
+    pub line: usize,
+    pub text: String,
+    /// Absent for a line that is older than the journal.
+    pub change: Option<ChangeId>,
+    pub agent: Option<AgentId>,
+}
+
+/// One file of a patch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FilePatch<P = Place> {
+    Add { path: P, content: String, executable: Option<bool> },
+    Update { path: P, move_to: Option<P>, hunks: Vec<Hunk>, executable: Option<bool> },
+    Delete { path: P },
+}
+
+impl<P> FilePatch<P> {
+    /// Every path that it touches, both ends of a move included.
+    pub fn paths(&self) -> impl Iterator<Item = &P> {
+        let (path, destination) = match self {
+            Self::Add { path, .. } | Self::Delete { path } => (path, None),
+            Self::Update { path, move_to, .. } => (path, move_to.as_ref()),
+        };
+        std::iter::once(path).chain(destination)
+    }
+
+    pub fn try_map<Q, E>(self, mut map: impl FnMut(P) -> Result<Q, E>) -> Result<FilePatch<Q>, E> {
+        Ok(match self {
+            Self::Add { path, content, executable } => {
+                FilePatch::Add { path: map(path)?, content, executable }
+            }
+            Self::Delete { path } => FilePatch::Delete { path: map(path)? },
+            Self::Update { path, move_to, hunks, executable } => FilePatch::Update {
+                path: map(path)?,
+                move_to: move_to.map(map).transpose()?,
+                hunks,
+                executable,
+            },
+        })
+    }
+
+    /// What it does to each of its paths.
+    pub fn intents(&self) -> Vec<(&P, Intent)> {
+        match self {
+            Self::Add { path, content, .. } => vec![(path, Intent::Replace(Some(content.clone())))],
+            Self::Delete { path } => vec![(path, Intent::Delete)],
+            Self::Update { path, move_to: None, hunks, .. } => {
+                vec![(path, Intent::Patch(hunks.clone()))]
+            }
+            Self::Update { path, move_to: Some(destination), .. } => {
+                vec![(path, Intent::MoveAway), (destination, Intent::Replace(None))]
+            }
+        }
+    }
+}
+
+/// What a patch, undo or restore did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub changes: Vec<Change>,
+    pub notes: Vec<String>,
+}
+
+/// A file as the last commit has it, plus one agent's uncommitted lines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub path: RepoPath,
+    /// Absent when the agent deleted the file, or it is too large for the journal.
+    pub content: Option<String>,
+    /// Nobody else has uncommitted lines in it.
+    pub whole: bool,
+}
+
+/// Serializes a [`Version`] as hexadecimal text.
+pub mod hex_version {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    use super::{Hash, Version};
+
+    pub fn serialize<S: Serializer>(version: &Version, serializer: S) -> Result<S::Ok, S::Error> {
+        version.map(|hash| hash.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Version, D::Error> {
+        let hex = Option::<String>::deserialize(deserializer)?;
+        hex.map(Hash::from_hex).transpose().map_err(de::Error::custom)
+    }
+}

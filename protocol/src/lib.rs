@@ -1,0 +1,37 @@
+//! The vocabulary that every part of mflow shares: paths, scopes, requests, events and limits.
+//!
+//! Nothing here does I/O or reads a clock.
+
+mod agent;
+mod call;
+mod error;
+mod event;
+mod glob;
+mod journal;
+mod lease;
+pub mod limits;
+mod path;
+mod request;
+mod scope;
+mod status;
+pub mod text;
+pub mod time;
+
+pub use agent::{Agent, AgentId, Caller};
+pub use call::{
+    Call, CallEnd, GitUse, Hunk, HunkLine, Intent, Lines, Milestone, Outcome, Replacement, Seen,
+    Shell, Sweep, SweepEffect, Target, Verdict,
+};
+pub use error::{Code, Error, Result};
+pub use event::{Event, EventData, EventId, EventKind};
+pub use glob::Glob;
+pub use journal::{
+    Applied, BlameLine, Change, ChangeId, ChangeKind, FileDiff, FilePatch, Hash, Selection, Share,
+    Version, hex_version,
+};
+pub use lease::{Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
+pub use path::{Key, RepoPath, Root};
+pub use request::{FromReply, Greeting, Reply, Request, Rewrite};
+pub use scope::{Place, Scope, Shape};
+pub use status::{AgentInfo, HarnessActivity, Status};
+pub use time::Timestamp;

@@ -1,0 +1,126 @@
+//! Every ceiling and fixed duration in mflow. `docs/limits.md` lists the ones that users can meet.
+
+use std::time::Duration;
+
+use crate::{Code, Error, Result};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+const DAY: u64 = 24 * 60 * 60;
+
+/// A ceiling that refuses by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub name: &'static str,
+    pub most: usize,
+    hint: &'static str,
+}
+
+impl Limit {
+    const fn new(name: &'static str, most: usize, hint: &'static str) -> Self {
+        Self { name, most, hint }
+    }
+
+    pub fn check(self, amount: usize) -> Result<()> {
+        if amount <= self.most { Ok(()) } else { Err(self.exceeded()) }
+    }
+
+    pub fn exceeded(self) -> Error {
+        Error::new(Code::Limit, format!("over the limit of {} {}", self.most, self.name))
+            .hint(self.hint)
+    }
+}
+
+pub const PATH_BYTES: Limit = Limit::new("bytes in a path", 4 * KIB, "use a shorter path");
+pub const NAME_BYTES: Limit = Limit::new("bytes in a name", 256, "use a shorter name");
+pub const REASON_BYTES: Limit = Limit::new("bytes in a reason", 4 * KIB, "shorten the reason");
+pub const GLOB_CHARS: Limit = Limit::new(
+    "characters in a glob with its braces expanded",
+    4 * KIB,
+    "claim a folder, or split the glob",
+);
+pub const PATHS_PER_REQUEST: Limit =
+    Limit::new("paths in one request", 10_000, "name a folder or a glob instead");
+pub const PATHS_PER_SELECTION: Limit =
+    Limit::new("paths in a selection", 256, "name their folder instead");
+pub const LEASES: Limit =
+    Limit::new("leases held or awaited", 1_000_000, "free some: `mflow locks` lists them");
+pub const CONNECTIONS: Limit =
+    Limit::new("connections to the coordinator", 8192, "close some clients");
+pub const PAYLOAD_BYTES: Limit =
+    Limit::new("bytes in a hook payload or patch", 256 * MIB, "write the file in smaller parts");
+pub const FRAME_BYTES: Limit =
+    Limit::new("bytes in a frame", 512 * MIB, "send the change in smaller parts");
+pub const CONFIG_BYTES: Limit =
+    Limit::new("bytes in a settings file", 16 * MIB, "check that it is the file you meant");
+pub const FILE_BYTES: Limit =
+    Limit::new("bytes in a guarded file", 4096 * MIB, "keep such files out of the worktree");
+pub const LOCK_DAYS: Limit = Limit::new("days in a lock or wait", 365, "ask for less time");
+pub const PRIORITY: Limit = Limit::new("for a priority", 9, "use 0 to 9");
+
+/// Larger files are guarded by hash alone, and their bytes are not journaled.
+pub const KEPT_FILE_BYTES: usize = 16 * MIB;
+/// How much that git can't supply is copied in advance, smallest files first, so that the journal
+/// has a file's earlier bytes when a script overwrites it.
+pub const SNAPSHOT_FILES: usize = 20_000;
+pub const SNAPSHOT_BYTES: u64 = 128 * MIB as u64;
+/// A longer or more deeply nested command is treated as one that can't be parsed.
+pub const SHELL_BYTES: usize = MIB;
+pub const SHELL_DEPTH: usize = 32;
+/// How much diff a refusal or a note shows to a model.
+pub const SHOWN_DIFF_BYTES: usize = 6 * KIB;
+pub const NOTES_PER_AGENT: usize = 16;
+/// Past this many open calls, an agent's oldest is taken to have ended.
+pub const OPEN_CALLS_PER_AGENT: usize = 256;
+/// Replies that a client may leave unread, beyond what its socket holds.
+pub const PIPELINE: usize = 64;
+/// Events or changes in one reply; clients ask again for more.
+pub const PAGE: usize = 1024;
+/// How many changes of one file are searched for the author of a line.
+pub const TRACED_CHANGES: usize = 10_000;
+/// How many later requests may go ahead of a waiter.
+pub const OVERTAKES: u32 = 8;
+/// Refusals in a row on one file that earn a reservation.
+pub const REFUSALS_BEFORE_RESERVATION: u32 = 2;
+
+pub const KEPT_EVENTS: u64 = 200_000;
+pub const JOURNAL_MIB: u64 = 512;
+pub const JOURNAL_DAYS: u32 = 30;
+/// With less room than this, `status` calls the disk full.
+pub const FREE_DISK_BYTES: u64 = MIB as u64;
+pub const LOG_BYTES: usize = MIB;
+
+pub const DEFAULT_LOCK: Duration = Duration::from_secs(30);
+pub const DEFAULT_CLAIM: Duration = Duration::from_secs(30 * 60);
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+pub const EDIT_LEASE: Duration = Duration::from_secs(10);
+pub const HOOK_WAIT: Duration = Duration::from_secs(25);
+/// When a hook gives up on a silent coordinator: before Codex's code mode moves on, at 30 s.
+pub const HOOK_DEADLINE: Duration = Duration::from_secs(28);
+/// The time-out that harnesses are given for a hook.
+pub const HARNESS_TIMEOUT: Duration = Duration::from_secs(60);
+pub const RESERVATION: Duration = Duration::from_secs(30);
+/// How long after an edit a change to the file may be the work of its after-tool hooks.
+pub const AFTER_HOOKS: Duration = Duration::from_secs(10);
+/// How long a client waits for an answer that needs no lease.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a harness that ran a refused call is reported as not enforcing.
+pub const VIOLATION_MEMORY: Duration = Duration::from_secs(7 * DAY);
+pub const IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
+/// An agent whose process is unknown counts as live for this long after its last call.
+pub const AGENT_SILENCE: Duration = Duration::from_secs(DAY);
+
+const _: () = {
+    assert!(EDIT_LEASE.as_secs() < HOOK_WAIT.as_secs());
+    assert!(HOOK_WAIT.as_secs() < HOOK_DEADLINE.as_secs());
+    assert!(HOOK_DEADLINE.as_secs() < HARNESS_TIMEOUT.as_secs());
+    assert!(KEPT_FILE_BYTES < PAYLOAD_BYTES.most && PAYLOAD_BYTES.most < FRAME_BYTES.most);
+};
+
+/// Refuses a lock's duration or wait that is zero or absurd.
+pub fn check_lock_time(time: Duration) -> Result<()> {
+    if time.as_millis() == 0 {
+        return Err(Error::usage("a duration must be at least 1ms").hint("try 30s"));
+    }
+    LOCK_DAYS.check(usize::try_from(time.as_secs().div_ceil(DAY)).unwrap_or(usize::MAX))
+}

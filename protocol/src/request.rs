@@ -1,0 +1,191 @@
+//! The local socket's frames: one JSON value a line.
+//!
+//! A client sends a [`Greeting`], then requests, and gets one reply to each but `Drop`. A request
+//! that is still waiting is cancelled by the next. Every request may be repeated, so a client whose
+//! connection breaks reconnects and sends it again.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Error, Event,
+    EventId, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest, Milestone, Place, Root,
+    Selection, Share, Status, Timestamp, Token, Verdict,
+};
+
+/// The first frame. Its form never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    /// The version of the frames that follow.
+    pub mflow: u32,
+    /// A coordinator makes way for a newer client's.
+    pub release: [u32; 3],
+    /// The client's own idea of its pid; it differs from the socket's across pid namespaces.
+    pub pid: u32,
+}
+
+impl Greeting {
+    pub const VERSION: u32 = 1;
+
+    pub fn new(pid: u32) -> Self {
+        let parts = [
+            env!("CARGO_PKG_VERSION_MAJOR"),
+            env!("CARGO_PKG_VERSION_MINOR"),
+            env!("CARGO_PKG_VERSION_PATCH"),
+        ];
+        Self { mflow: Self::VERSION, release: parts.map(|part| part.parse().unwrap_or(0)), pid }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// A tool is about to run. Waits for its lease until `deadline`.
+    Begin {
+        agent: Agent,
+        call: Call,
+        deadline: Timestamp,
+    },
+    End {
+        agent: Agent,
+        root: Root,
+        end: CallEnd,
+    },
+    Reached {
+        agent: Agent,
+        root: Root,
+        milestone: Milestone,
+    },
+
+    Lock(LockRequest),
+    Renew {
+        id: LeaseId,
+        token: Token,
+        duration: Duration,
+    },
+    Release {
+        id: LeaseId,
+        token: Token,
+    },
+    /// A release that gets no reply.
+    Drop {
+        id: LeaseId,
+        token: Token,
+    },
+    /// Answered, with the cause as an error, when the lease ends.
+    Watch {
+        id: LeaseId,
+        token: Token,
+    },
+    /// With no places, frees all of the caller's locks and claims.
+    Unlock {
+        caller: Caller,
+        places: Vec<Place>,
+        force: bool,
+    },
+    /// A page of leases, in the order of their ids.
+    Locks {
+        after: Option<LeaseId>,
+    },
+    Identify(Caller),
+
+    /// A page of events. With `wait`, not answered until there is one.
+    Events {
+        after: EventId,
+        wait: bool,
+    },
+    Status,
+    /// Answered once the worktree is watched and the journal has every change so far.
+    CatchUp(Root),
+    Stop,
+
+    /// A page of the selected changes, newest first.
+    Log(Selection),
+    Diff(Selection),
+    /// The content that a change left, or that a refused write had.
+    Show(ChangeId),
+    Blame(Place),
+    /// What others changed in the files that the caller has read.
+    Unseen {
+        caller: Caller,
+        root: Root,
+    },
+    /// What committing the selected agent's work on top of commit `head` would record.
+    Shares {
+        selection: Selection,
+        head: Option<String>,
+    },
+
+    /// `id` names the attempt, so that repeating it writes nothing twice.
+    Rewrite {
+        id: LeaseId,
+        caller: Caller,
+        inside: Vec<LeaseId>,
+        rewrite: Rewrite,
+    },
+}
+
+/// A change to files that the coordinator makes itself, all or nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rewrite {
+    Patch(Vec<FilePatch>),
+    Undo(Selection),
+    Restore { change: ChangeId, force: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    Failed(Error),
+    Verdict(Verdict),
+    Lease(LeaseInfo),
+    Leases(Vec<LeaseInfo>),
+    Agent(AgentId),
+    Events(Vec<Event>),
+    Status(Box<Status>),
+    Changes(Vec<Change>),
+    Diffs(Vec<FileDiff>),
+    Text(String),
+    Blame(Vec<BlameLine>),
+    Shares(Vec<Share>),
+    Applied(Applied),
+}
+
+/// What a successful reply can carry.
+pub trait FromReply: Sized {
+    fn from_reply(reply: Reply) -> Option<Self>;
+}
+
+impl FromReply for () {
+    fn from_reply(reply: Reply) -> Option<Self> {
+        (reply == Reply::Done).then_some(())
+    }
+}
+
+macro_rules! replies {
+    ($($variant:ident($carried:ty),)*) => {$(
+        impl FromReply for $carried {
+            fn from_reply(reply: Reply) -> Option<Self> {
+                if let Reply::$variant(carried) = reply { Some(carried) } else { None }
+            }
+        }
+    )*};
+}
+
+replies! {
+    Verdict(Verdict),
+    Lease(LeaseInfo),
+    Leases(Vec<LeaseInfo>),
+    Agent(AgentId),
+    Events(Vec<Event>),
+    Status(Box<Status>),
+    Changes(Vec<Change>),
+    Diffs(Vec<FileDiff>),
+    Text(String),
+    Blame(Vec<BlameLine>),
+    Shares(Vec<Share>),
+    Applied(Applied),
+}

@@ -1,0 +1,45 @@
+//! What a coordinator reports about itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, LeaseInfo, Root, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub pid: u32,
+    pub agents: Vec<AgentInfo>,
+    /// Up to a page of them, waiters first.
+    pub leases: Vec<LeaseInfo>,
+    pub lease_count: usize,
+    pub harnesses: Vec<HarnessActivity>,
+    pub journal_bytes: u64,
+    /// Buried versions that nobody has restored.
+    pub unresolved_losses: u64,
+    /// What weakens protection now, such as a full disk.
+    pub problems: Vec<crate::Error>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentInfo {
+    pub id: AgentId,
+    pub name: String,
+    pub pid: Option<u32>,
+    pub began: Timestamp,
+    pub last_seen: Timestamp,
+    pub edits: u64,
+    /// The tools of its open calls.
+    pub running: Vec<String>,
+}
+
+/// What has been seen of one harness in one worktree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HarnessActivity {
+    pub harness: String,
+    pub root: Root,
+    pub last_hook: Timestamp,
+    /// When it last ran a call that had been refused.
+    pub last_violation: Option<Timestamp>,
+}
