@@ -1,0 +1,320 @@
+//! The coordinator's process: a thin loop around the engine.
+
+mod connection;
+mod socket;
+
+use std::collections::HashMap;
+use std::fs::OpenOptions;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use file_rotate::compression::Compression;
+use file_rotate::suffix::AppendCount;
+use file_rotate::{ContentLimit, FileRotate};
+use mflow_protocol::{Code, Error, Reply, Request, Result, Root, Timestamp, limits};
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc};
+
+use crate::config::Config;
+use crate::engine::{Client, Engine, Process, Settings};
+use crate::files::failed;
+use crate::machine::{Machine, QUIET, Stamp};
+use crate::os;
+use crate::store::Store;
+use crate::worktree::{StateDir, Worktree};
+use connection::Outbox;
+
+const STORE: &str = "store.sqlite";
+pub(crate) const LOCK: &str = "coordinator.lock";
+pub const LOG: &str = "coordinator.log";
+
+pub struct Options {
+    pub worktree: Worktree,
+    /// This program's file. When it is replaced, the coordinator makes way for the new one.
+    pub program: PathBuf,
+    /// Where the socket goes if the state folder's path is too long for it.
+    pub temp: PathBuf,
+    pub log_level: tracing::Level,
+}
+
+enum Input {
+    Joined(Client, Outbox),
+    Request(Client, Request),
+    Malformed(Client, Error),
+    Left(Client),
+    Exited(Process),
+    /// A newer mflow has called.
+    Superseded,
+}
+
+/// Serves until it is stopped, idle or superseded. `ready` is called once clients can connect.
+pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
+    let state = &options.worktree.state;
+    // This file is never deleted: a lock on a deleted file would keep nobody out.
+    let path = state.file(LOCK);
+    let cannot = |error: std::io::Error| failed(Code::Unavailable, "lock", &path, &error);
+    let mut lock = fd_lock::RwLock::new(
+        OpenOptions::new().create(true).append(true).open(&path).map_err(cannot)?,
+    );
+    let _held = lock.write().map_err(cannot)?;
+    if !state.is_active() {
+        return Err(crate::client::inactive(&options.worktree));
+    }
+    start_logging(state, options.log_level);
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime
+        .map_err(|error| Error::unavailable(format!("can't start the coordinator: {error}")))?;
+    let served = runtime.block_on(async {
+        let daemon = match Daemon::start(options) {
+            Err(error) if error.code == Code::Corrupt => {
+                set_store_aside(state, &error).and_then(|()| Daemon::start(options))
+            }
+            started => started,
+        }?;
+        let socket = socket::Socket::bind(state, &options.temp)?;
+        ready();
+        tracing::info!(pid = std::process::id(), "serving");
+        daemon.serve(socket).await
+    });
+    match &served {
+        Err(error) if error.code == Code::Corrupt => set_store_aside(state, error)?,
+        Err(error) => tracing::error!(%error, "stopping"),
+        Ok(()) => {}
+    }
+    served
+}
+
+fn start_logging(state: &StateDir, level: tracing::Level) {
+    let file = FileRotate::new(
+        state.file(LOG),
+        AppendCount::new(1),
+        ContentLimit::BytesSurpassed(limits::LOG_BYTES),
+        Compression::None,
+        None,
+    );
+    let subscriber = tracing_subscriber::fmt()
+        .with_writer(Mutex::new(file))
+        .with_max_level(level)
+        .log_internal_errors(false);
+    if subscriber.try_init().is_ok() {
+        std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a defect in mflow")));
+    }
+}
+
+fn set_store_aside(state: &StateDir, why: &Error) -> Result<()> {
+    let aside = format!("store-{}.corrupt", os::now().0);
+    tracing::error!(%why, aside, "setting the store aside");
+    // The log of a database is found by its name, so it goes first and keeps its suffix.
+    for suffix in ["-wal", ""] {
+        let path = state.file(&format!("{STORE}{suffix}"));
+        if path.exists() {
+            std::fs::rename(&path, state.file(&format!("{aside}{suffix}")))
+                .map_err(|error| failed(Code::Storage, "set aside", &path, &error))?;
+        }
+    }
+    Ok(())
+}
+
+/// The wall clock, except that it never runs slower than real time, so leases end on schedule
+/// even if the clock is set back.
+struct Clock {
+    anchor: Timestamp,
+    since: Instant,
+}
+
+impl Clock {
+    fn now(&mut self) -> Timestamp {
+        let (wall, steady) = (os::now(), self.anchor + self.since.elapsed());
+        if wall > steady {
+            *self = Self { anchor: wall, since: Instant::now() };
+        }
+        wall.max(steady)
+    }
+}
+
+struct Daemon<'a> {
+    options: &'a Options,
+    engine: Engine,
+    clock: Clock,
+    clients: HashMap<u64, Outbox>,
+    next_client: u64,
+    inputs: mpsc::Receiver<Input>,
+    sender: mpsc::Sender<Input>,
+    news: Arc<Notify>,
+    surroundings: Surroundings,
+    is_stopping: bool,
+}
+
+/// The program's file and the lock's inode. If either changes, this coordinator is the wrong one.
+type Surroundings = (Option<Stamp>, Option<u64>);
+
+fn surroundings(options: &Options) -> Surroundings {
+    let lock = options.worktree.state.file(LOCK).metadata().ok();
+    (options.program.metadata().ok().as_ref().map(Stamp::from), lock.map(|lock| lock.ino()))
+}
+
+fn was_set_aside_lately(store: &Path) -> bool {
+    let changed = store.metadata().map_or(0, |metadata| metadata.ctime());
+    os::now().since(Timestamp(u64::try_from(changed).unwrap_or(0) * 1000)) < limits::AGENT_SILENCE
+}
+
+impl<'a> Daemon<'a> {
+    fn start(options: &'a Options) -> Result<Self> {
+        const QUEUED_INPUTS: usize = 1024;
+        let Worktree { state, top, .. } = &options.worktree;
+        let (sender, inputs) = mpsc::channel(QUEUED_INPUTS);
+        let (news, exits) = (Arc::new(Notify::new()), sender.clone());
+        let config = Config::load(top)
+            .inspect_err(|error| tracing::warn!(%error, "using the default settings"));
+        let settings = Settings {
+            main: Root::new(options.worktree.main()),
+            retention: config.unwrap_or_default().retention(),
+            seed: rand::random(),
+            has_forgotten: state.set_aside_stores().iter().any(|store| was_set_aside_lately(store)),
+        };
+        let store = Store::open(&state.file(STORE))?;
+        let machine = Machine::new(&state.file("watch"), Arc::clone(&news), move |process| {
+            drop(exits.blocking_send(Input::Exited(process)))
+        });
+        let mut clock = Clock { anchor: os::now(), since: Instant::now() };
+        let mut engine = Engine::resume(store, Box::new(machine), settings, clock.now())?;
+        engine.commit()?;
+        let surroundings = surroundings(options);
+        Ok(Self {
+            options,
+            engine,
+            clock,
+            clients: HashMap::new(),
+            next_client: 0,
+            inputs,
+            sender,
+            news,
+            surroundings,
+            is_stopping: false,
+        })
+    }
+
+    async fn serve(mut self, socket: socket::Socket) -> Result<()> {
+        let served = self.serve_until_stopped(&socket.listener).await;
+        drop(socket);
+        // After a crash or a corrupt store, clients try again with the next coordinator. A store
+        // that can't be written would only fail them again, so they are told.
+        if let Err(error) = &served
+            && error.code == Code::Storage
+        {
+            self.clients.values().for_each(|outbox| outbox.send(&Reply::Failed(error.clone())));
+        }
+        served
+    }
+
+    async fn serve_until_stopped(&mut self, listener: &UnixListener) -> Result<()> {
+        const BATCH: usize = 256;
+        let mut terminate = signal(SignalKind::terminate())
+            .map_err(|error| Error::unavailable(error.to_string()))?;
+        let mut timer = std::pin::pin!(tokio::time::sleep(limits::IDLE_EXIT));
+        let (mut work_at, mut last_input): (Option<Instant>, _) = (None, Instant::now());
+        let mut batch = Vec::new();
+        while !self.is_stopping {
+            tokio::select! {
+                biased;
+                _ = terminate.recv() => self.stop("it was sent SIGTERM"),
+                () = &mut timer => {
+                    if work_at.is_some_and(|due| due <= Instant::now()) {
+                        self.check_surroundings();
+                        work_at = (!self.is_stopping && self.engine.work(self.clock.now())?).then(Instant::now);
+                    }
+                    self.engine.handle_timeout(self.clock.now())?;
+                    if last_input.elapsed() >= limits::IDLE_EXIT {
+                        last_input = Instant::now();
+                        if self.clients.is_empty() && self.engine.is_idle() {
+                            self.stop("it is idle");
+                        }
+                    }
+                    timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
+                }
+                () = self.news.notified() => drop(work_at.get_or_insert_with(|| Instant::now() + QUIET)),
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => self.accept(stream),
+                    Err(error) => {
+                        tracing::warn!(%error, "can't accept a client");
+                        tokio::time::sleep(QUIET).await;
+                    }
+                },
+                _ = self.inputs.recv_many(&mut batch, BATCH) => {
+                    last_input = Instant::now();
+                    batch.drain(..).try_for_each(|input| self.take(input))?;
+                }
+            }
+            // Everything that came in together shares one commit.
+            for (client, reply) in self.engine.commit()? {
+                self.clients.get(&client.id).into_iter().for_each(|outbox| outbox.send(&reply));
+            }
+            if self.engine.has_work() {
+                work_at.get_or_insert_with(|| Instant::now() + QUIET);
+            }
+            // A timer that comes early costs less than moving it on with every request.
+            let deadline = self.engine.next_deadline().map(|deadline| {
+                Instant::now() + deadline.since(self.clock.now()).min(limits::IDLE_EXIT)
+            });
+            if let Some(next) = deadline
+                .into_iter()
+                .chain(work_at)
+                .min()
+                .filter(|next| *next + Duration::from_millis(1) < timer.deadline().into())
+            {
+                timer.as_mut().reset(next.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, why: &str) {
+        tracing::info!(why, "stopping");
+        self.is_stopping = true;
+    }
+
+    fn check_surroundings(&mut self) {
+        if surroundings(self.options) != self.surroundings {
+            self.stop("its program was replaced, or its repository moved");
+        }
+    }
+
+    fn accept(&mut self, stream: tokio::net::UnixStream) {
+        self.check_surroundings();
+        self.next_client += 1;
+        let room = limits::CONNECTIONS.check(self.clients.len() + 1);
+        tokio::spawn(connection::serve(stream, self.next_client, room, self.sender.clone()));
+    }
+
+    fn take(&mut self, input: Input) -> Result<()> {
+        let now = self.clock.now();
+        match input {
+            Input::Joined(client, outbox) => drop(self.clients.insert(client.id, outbox)),
+            Input::Request(client, request) => {
+                tracing::debug!(client = client.id, "request");
+                if request == Request::Stop {
+                    self.stop("it was asked to");
+                }
+                self.engine.handle(now, client, request)?;
+            }
+            Input::Malformed(client, error) => {
+                tracing::warn!(client = client.id, %error, "closing its connection");
+                self.clients
+                    .get(&client.id)
+                    .into_iter()
+                    .for_each(|outbox| outbox.send(&Reply::Failed(error.clone())));
+            }
+            Input::Left(client) => {
+                self.clients.remove(&client.id);
+                self.engine.disconnected(now, client)?;
+            }
+            Input::Exited(process) => self.engine.process_exited(now, process)?,
+            Input::Superseded => self.stop("a newer mflow called"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+//! Live agents: their sessions, turns and unread notes.
+
+use mflow_protocol::{
+    Agent, AgentId, ChangeId, EventData, EventKind, LeaseKind, Milestone, Outcome, Reply, Result,
+    Root, Timestamp, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Client, Engine, Freshness, Process};
+use crate::store::File;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentState {
+    pub agent: Agent,
+    pub process: Option<Process>,
+    pub began: Timestamp,
+    /// The journal's position when it began, and when its turn did.
+    pub began_at: ChangeId,
+    pub turn: ChangeId,
+    pub last_seen: Timestamp,
+    pub edits: u64,
+    /// It may have read files of which the store knows nothing.
+    pub is_forgotten: bool,
+    pub notes: Vec<Note>,
+    pub trail: Option<Trail>,
+    /// When its latest shell commands ran.
+    pub shells: Vec<(Timestamp, Timestamp)>,
+    /// The stretches of the journal during which subagents ran under its identity.
+    pub delegated: Vec<(ChangeId, Option<ChangeId>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Note {
+    pub text: String,
+    /// The buried version that it is about. If that is back by then, the note is dropped.
+    pub loss: Option<ChangeId>,
+}
+
+/// The files of an agent's last edit, which its after-tool hooks may still be changing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trail {
+    pub files: Vec<File>,
+    pub call: String,
+    pub after: ChangeId,
+    pub until: Timestamp,
+}
+
+impl Engine {
+    pub(super) fn resume_agents(&mut self) -> Result<()> {
+        let processes: Vec<_> = self.agents.values().filter_map(|state| state.process).collect();
+        for process in processes {
+            match self.host.process(process.pid) {
+                Some(info) if info.process == process => self.host.watch_process(process),
+                _ => self.end_agents_of(process)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that `agent` is alive and working in `root`.
+    pub(super) fn greet(&mut self, client: Client, agent: &Agent, root: &Root) -> Result<()> {
+        let tree = self.tree(root);
+        self.note_activity(&agent.id, tree);
+        if let Some(state) = self.agents.get_mut_unsaved(&agent.id) {
+            state.last_seen = self.now;
+            // A session that is resumed in another process names that one.
+            if agent.pid.is_none() || agent.pid == state.agent.pid {
+                return Ok(());
+            }
+        } else {
+            self.introduce(agent)?;
+        }
+        let process = self.harness_process(client, agent.pid);
+        if let Some(state) = self.agents.get_mut(&agent.id) {
+            (state.agent.pid, state.process) = (agent.pid, process);
+        }
+        process.into_iter().for_each(|process| self.host.watch_process(process));
+        Ok(())
+    }
+
+    fn introduce(&mut self, agent: &Agent) -> Result<()> {
+        // What changed before the agent began must be journaled as such.
+        self.catch_up(Freshness::Complete)?;
+        let position = self.store.last_change();
+        let parent = self.nearest_live(&agent.id).map(|parent| &self.agents[&parent]);
+        let after_hooks =
+            agent.after_hooks || parent.is_some_and(|parent| parent.agent.after_hooks);
+        let state = AgentState {
+            agent: Agent { after_hooks, ..agent.clone() },
+            process: None,
+            began: self.now,
+            began_at: position,
+            turn: parent.map_or(position, |parent| parent.turn),
+            last_seen: self.now,
+            edits: 0,
+            is_forgotten: self.has_forgotten && parent.is_none_or(|parent| parent.is_forgotten),
+            notes: Vec::new(),
+            trail: None,
+            shells: Vec::new(),
+            delegated: Vec::new(),
+        };
+        self.agents.insert(agent.id.clone(), state);
+        self.emit(
+            EventKind::SessionStarted,
+            EventData { agent: Some(agent.id.clone()), ..EventData::default() },
+        )
+    }
+
+    pub(super) fn reached(
+        &mut self,
+        client: Client,
+        agent: &Agent,
+        root: &Root,
+        milestone: Milestone,
+    ) -> Result<Reply> {
+        let id = &agent.id;
+        if milestone == Milestone::Ended {
+            return self.end_agent(id).map(|()| Reply::Done);
+        }
+        self.greet(client, agent, root)?;
+        if milestone == Milestone::BatchEnded {
+            self.claim_trail(id)?;
+        }
+        if milestone != Milestone::Started {
+            self.close_calls(|key, _| key.agent == *id, Outcome::Unknown)?;
+        }
+        if milestone == Milestone::Turn {
+            self.end_trail(id)?;
+            self.end_reservations(id, None)?;
+        }
+        let position = self.store.last_change();
+        if milestone != Milestone::BatchEnded
+            && let Some(state) = self.agents.get_mut(id)
+        {
+            state.is_forgotten &= milestone != Milestone::Started;
+            state.agent.after_hooks |= agent.after_hooks;
+            state.turn = if milestone == Milestone::Turn { position } else { state.turn };
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn end_agents_of(&mut self, process: Process) -> Result<()> {
+        self.end_agents(|state| state.process == Some(process))
+    }
+
+    /// Ends the agents that have no process to watch and have long been silent.
+    pub(super) fn end_silent_agents(&mut self) -> Result<()> {
+        let now = self.now;
+        self.end_agents(|state| {
+            state.process.is_none() && now.since(state.last_seen) > limits::AGENT_SILENCE
+        })
+    }
+
+    fn end_agents(&mut self, is_over: impl Fn(&AgentState) -> bool) -> Result<()> {
+        let over: Vec<_> = self
+            .agents
+            .values()
+            .filter(|state| is_over(state))
+            .map(|state| state.agent.id.clone())
+            .collect();
+        over.iter().try_for_each(|id| self.end_agent(id))
+    }
+
+    fn end_agent(&mut self, id: &AgentId) -> Result<()> {
+        self.free_leases_of(|ask| id.covers(&ask.holder) && ask.kind != LeaseKind::Edit)?;
+        self.close_calls(|key, _| id.covers(&key.agent), Outcome::Unknown)?;
+        self.free_leases_of(|ask| id.covers(&ask.holder))?;
+        for ended in
+            self.agents.keys().filter(|other| id.covers(other)).cloned().collect::<Vec<_>>()
+        {
+            let sent = self.notes_sent.remove(&ended).unwrap_or(0);
+            let unread =
+                self.agents.remove(&ended).into_iter().flat_map(|state| state.notes).skip(sent);
+            unread.for_each(|note| self.leave_note(&ended, note));
+            self.emit(
+                EventKind::SessionEnded,
+                EventData { agent: Some(ended), ..EventData::default() },
+            )?;
+        }
+        self.stashes.retain(|_, owner| self.agents.keys().any(|live| live.covers(owner)));
+        Ok(())
+    }
+
+    /// The agent itself, or else the closest of those that it is a subagent of.
+    pub(super) fn nearest_live(&self, id: &AgentId) -> Option<AgentId> {
+        let text = id.as_str();
+        let ends = std::iter::once(text.len()).chain(text.rmatch_indices('/').map(|(at, _)| at));
+        ends.filter_map(|end| text[..end].parse().ok()).find(|id| self.agents.contains_key(id))
+    }
+
+    pub(super) fn tell(&mut self, agent: &AgentId, text: String) {
+        self.leave_note(agent, Note { text, loss: None });
+    }
+
+    /// A subagent that has ended hears through its parent.
+    pub(super) fn leave_note(&mut self, agent: &AgentId, note: Note) {
+        let Some(state) = self.nearest_live(agent).and_then(|id| self.agents.get_mut(&id)) else {
+            return;
+        };
+        match state.notes.len().cmp(&limits::NOTES_PER_AGENT) {
+            _ if state.notes.iter().any(|other| other.text == note.text) => {}
+            std::cmp::Ordering::Less => state.notes.push(note),
+            std::cmp::Ordering::Equal => {
+                let text = "More happened than fits here; `mflow log` lists it.".to_owned();
+                state.notes.push(Note { text, loss: None });
+            }
+            std::cmp::Ordering::Greater => {}
+        }
+    }
+
+    pub(super) fn take_notes(&mut self, agent: &AgentId) -> Vec<String> {
+        let Some(state) = self.agents.get(agent).filter(|state| !state.notes.is_empty()) else {
+            return Vec::new();
+        };
+        let sent = self.notes_sent.insert(agent.clone(), state.notes.len()).unwrap_or(0);
+        let is_back = |loss| {
+            self.store.change(loss).is_ok_and(|found| found.is_some_and(|at| at.change.settled))
+        };
+        let unread = state.notes[sent..].iter().filter(|note| !note.loss.is_some_and(is_back));
+        unread.map(|note| note.text.clone()).collect()
+    }
+
+    /// Runs after a commit, so that a crash repeats a note and never loses one.
+    pub(super) fn forget_sent_notes(&mut self) {
+        for (agent, sent) in std::mem::take(&mut self.notes_sent) {
+            if let Some(state) = self.agents.get_mut(&agent) {
+                state.notes.drain(..sent);
+            }
+        }
+    }
+}

@@ -1,0 +1,422 @@
+//! The stale-write guard: may this agent make this write to the file as it is now?
+
+use std::collections::HashSet;
+
+use mflow_protocol::{
+    AgentId, Ask, Change, ChangeId, ChangeKind, Code, EventData, EventKind, Intent, LeaseKind,
+    Result, limits,
+};
+
+use super::calls::CallKey;
+use super::leases::{Lease, Purpose};
+use super::trees::file_region;
+use super::wording::{self, Next, Stale};
+use super::{Engine, Revision};
+use crate::store::{Author, File, Filter, Known, Refusal, View};
+use crate::text::{Conflict, Content, Matching, apply_hunks, apply_replacements, lines, merge};
+
+/// The guard's answer for one file. It takes effect in [`Engine::follow_ruling`], once the other
+/// files of the call have been looked at.
+pub struct Ruling {
+    pub current: Content,
+    pub expected: Option<Content>,
+    pub refusal: Option<String>,
+    pub note: Option<String>,
+    /// The agent's view afterwards. Absent for a read.
+    view: Option<View>,
+}
+
+/// What `intent` makes of `current`, where that can be told exactly.
+pub fn predict(intent: &Intent, current: &Content) -> Option<Content> {
+    match intent {
+        Intent::Replace(content) => content.as_deref().map(Content::from),
+        Intent::Edit(replacements) => {
+            apply_replacements(current.bytes()?, replacements).map(Content::new)
+        }
+        Intent::Patch(hunks) if current.exists() => {
+            apply_hunks(current.bytes()?, hunks, Matching::First).ok().map(Content::new)
+        }
+        Intent::Delete | Intent::MoveAway => Some(Content::ABSENT),
+        Intent::Read(_) | Intent::Amend | Intent::Patch(_) => None,
+    }
+}
+
+/// A write under examination.
+struct Attempt<'a> {
+    agent: &'a AgentId,
+    file: &'a File,
+    intent: &'a Intent,
+    current: &'a Content,
+    expected: Option<&'a Content>,
+}
+
+impl Attempt<'_> {
+    /// Whether it builds on what is there, and so can't take anything away unseen.
+    fn is_anchored(&self) -> bool {
+        match self.intent {
+            Intent::Edit(_) | Intent::Patch(_) => self.expected.is_some(),
+            intent => *intent == Intent::Amend,
+        }
+    }
+
+    fn is_whole(&self) -> bool {
+        matches!(self.intent, Intent::Replace(_) | Intent::Delete | Intent::MoveAway)
+    }
+}
+
+enum Finding {
+    Fine,
+    Noted(String),
+    Stale(Box<Stale>),
+}
+
+impl Engine {
+    pub(super) fn check(
+        &mut self,
+        key: &CallKey,
+        tool: &str,
+        file: &File,
+        intent: &Intent,
+    ) -> Result<Ruling> {
+        let found = self.observe(file)?;
+        let expected = predict(intent, &found.content);
+        let mut ruling =
+            Ruling { current: found.content, expected, refusal: None, note: None, view: None };
+        if !intent.writes() {
+            return Ok(ruling);
+        }
+        if let Some(problem) = found.problem.filter(|problem| problem.code == Code::Limit) {
+            ruling.refusal = Some(format!("{} is {problem}.", file.path));
+            return Ok(ruling);
+        }
+        let attempt = Attempt {
+            agent: &key.agent,
+            file,
+            intent,
+            current: &ruling.current,
+            expected: ruling.expected.as_ref(),
+        };
+        let mut view = self.view(&key.agent, file)?;
+        match self.examine(&attempt, &view)? {
+            Finding::Stale(stale) => {
+                let author = Author {
+                    kind: ChangeKind::Refused,
+                    agent: Some(key.agent.clone()),
+                    call: Some(key.id.clone()),
+                    tool: Some(tool.to_owned()),
+                };
+                ruling.refusal = Some(self.record_refusal(&attempt, &mut view, author, &stale)?);
+            }
+            finding => {
+                let position = self.store.last_change();
+                // A whole write that may go through shows that nothing in the file is news.
+                if attempt.is_whole() || !attempt.current.exists() {
+                    view = View {
+                        base: Some(attempt.current.into()),
+                        complete_to: position,
+                        own_to: position,
+                        subagents_to: position,
+                        ..View::default()
+                    };
+                }
+                view.refusal = None;
+                if let Finding::Noted(note) = finding {
+                    (ruling.note, view.told) = (Some(note), Some(attempt.current.into()));
+                }
+            }
+        }
+        ruling.view = Some(view);
+        Ok(ruling)
+    }
+
+    fn examine(&mut self, attempt: &Attempt<'_>, view: &View) -> Result<Finding> {
+        let Attempt { file, current, .. } = *attempt;
+        if attempt.expected == Some(current) {
+            return Ok(Finding::Fine);
+        }
+        let Some(base) = view.base else { return self.examine_unread(attempt, view) };
+        if base == current.into() {
+            return self.examine_shared_identity(attempt, view);
+        }
+        let base = self.store.content(base.version)?;
+        let changes = self.others_changes(attempt.agent, file, view.complete_to)?;
+        if attempt.is_anchored() {
+            let told = view.told.map_or(Ok(base), |told| self.store.content(told.version))?;
+            return Ok(match told == *current {
+                true => Finding::Fine,
+                false => {
+                    Finding::Noted(wording::changed_meanwhile(&file.path, &changes, &told, current))
+                }
+            });
+        }
+        let shown = view.refusal.as_ref().filter(|refusal| refusal.shown == current.into());
+        let next = match shown {
+            _ if !attempt.is_whole() => Next::MatchCurrentText,
+            Some(refusal) if self.keeps_their_changes(attempt, &base, refusal)? => {
+                return Ok(Finding::Fine);
+            }
+            None if current.text().is_some()
+                && matches!(attempt.intent, Intent::Replace(Some(_))) =>
+            {
+                Next::IncludeTheirChanges
+            }
+            None if !current.exists() || *attempt.intent == Intent::MoveAway => Next::Repeat,
+            _ => Next::Read,
+        };
+        Ok(Finding::Stale(Stale { changes, since: Some(base), has_read: true, next }.into()))
+    }
+
+    /// Whether a whole write, made after the diff from `base` was shown, leaves that diff standing.
+    fn keeps_their_changes(
+        &self,
+        attempt: &Attempt<'_>,
+        base: &Content,
+        refusal: &Refusal,
+    ) -> Result<bool> {
+        if !attempt.current.exists() || *attempt.intent == Intent::MoveAway {
+            return Ok(true);
+        }
+        let Some(expected) = attempt.expected else { return Ok(false) };
+        let base = if base.exists() { base.clone() } else { Content::new(Vec::new()) };
+        let merged = merge(&base, expected, attempt.current);
+        if merged.content != *expected || merged.conflicts.is_empty() {
+            return Ok(merged.equals(expected));
+        }
+        let Some(earlier) = refusal.attempt.filter(|_| wording::shows_all(&base, attempt.current))
+        else {
+            return Ok(false);
+        };
+        let earlier = self.store.content(earlier.version)?;
+        let earlier: HashSet<_> = lines(earlier.text().unwrap_or_default()).into_iter().collect();
+        Ok(merged.conflicts.iter().all(|conflict| is_rewritten_knowingly(conflict, &earlier)))
+    }
+
+    fn examine_unread(&mut self, attempt: &Attempt<'_>, view: &View) -> Result<Finding> {
+        let Attempt { agent, file, current, .. } = *attempt;
+        if attempt.is_anchored() || !current.exists() {
+            return Ok(Finding::Fine);
+        }
+        if self.agents.get(agent).is_some_and(|state| state.is_forgotten) {
+            return Ok(Finding::Stale(
+                Stale { changes: Vec::new(), since: None, has_read: false, next: Next::Read }
+                    .into(),
+            ));
+        }
+        let (began, began_at) = self
+            .agents
+            .get(agent)
+            .map_or((self.now, self.store.last_change()), |state| (state.began, state.began_at));
+        let mut changes = self.others_changes(agent, file, began_at)?;
+        changes.retain(|change| change.time >= began);
+        if changes.is_empty()
+            && self
+                .others_changes(agent, file, ChangeId(0))?
+                .iter()
+                .any(|change| change.agent.is_some())
+        {
+            let committed =
+                self.host.committed(self.trees.root(file.tree), &file.path, Revision::HEAD);
+            changes = self.attribute(file, &committed, current, limits::TRACED_CHANGES)?.changes();
+            changes.retain(|change| change.agent.as_ref().is_some_and(|author| author != agent));
+        }
+        let Some(oldest) = changes.last() else {
+            return self.examine_shared_identity(attempt, view);
+        };
+        let since =
+            Some(self.store.content(oldest.before)?).filter(|before| before.text().is_some());
+        Ok(Finding::Stale(Stale { changes, since, has_read: false, next: Next::Read }.into()))
+    }
+
+    /// Subagents that share an identity share a base too, so one's read hides another's stale copy.
+    /// A whole write that drops lines written while they ran is refused once.
+    fn examine_shared_identity(&mut self, attempt: &Attempt<'_>, view: &View) -> Result<Finding> {
+        let spans =
+            self.agents.get(attempt.agent).map(|state| state.delegated.clone()).unwrap_or_default();
+        let Some(expected) = attempt.expected.filter(|_| attempt.is_whole() && !spans.is_empty())
+        else {
+            return Ok(Finding::Fine);
+        };
+        let is_meant = |refusal: &Refusal| {
+            refusal.shown == attempt.current.into()
+                && (refusal.read_since || refusal.attempt == Some(expected.into()))
+        };
+        if view.refusal.as_ref().is_some_and(is_meant) {
+            return Ok(Finding::Fine);
+        }
+        let mut changes = self
+            .attribute(attempt.file, expected, attempt.current, limits::TRACED_CHANGES)?
+            .additions();
+        let is_during =
+            |id| spans.iter().any(|(from, to)| *from < id && to.is_none_or(|to| id <= to));
+        // Once the subagents have ended, the agent's next accepted write answers for their lines.
+        let accounted =
+            if spans.iter().any(|(_, to)| to.is_none()) { ChangeId(0) } else { view.subagents_to };
+        changes.retain(|change| is_during(change.id) && change.id > accounted);
+        Ok(match changes.is_empty() {
+            true => Finding::Fine,
+            false => Finding::Stale(
+                Stale {
+                    changes,
+                    since: Some(expected.clone()),
+                    has_read: true,
+                    next: Next::KeepOrRepeat,
+                }
+                .into(),
+            ),
+        })
+    }
+
+    pub(super) fn start_delegating(&mut self, agent: &AgentId) {
+        const REMEMBERED: usize = 32;
+        let position = self.store.last_change();
+        let Some(state) = self.agents.get_mut(agent).filter(|state| state.agent.shared_identity)
+        else {
+            return;
+        };
+        if state.delegated.last().is_none_or(|(_, end)| end.is_some()) {
+            state.delegated.drain(..state.delegated.len().saturating_sub(REMEMBERED));
+            state.delegated.push((position, None));
+        }
+    }
+
+    pub(super) fn stop_delegating(&mut self, agent: &AgentId) {
+        let position = self.store.last_change();
+        if let Some((_, end)) =
+            self.agents.get_mut(agent).and_then(|state| state.delegated.last_mut())
+        {
+            end.get_or_insert(position);
+        }
+    }
+
+    /// The latest changes to `file` since `after` that are not the agent's own, newest first.
+    pub(super) fn others_changes(
+        &self,
+        agent: &AgentId,
+        file: &File,
+        after: ChangeId,
+    ) -> Result<Vec<Change>> {
+        const ENOUGH: usize = 256;
+        self.store.changes(&Filter {
+            not_by: Some(agent.clone()),
+            limit: Some(ENOUGH),
+            ..Filter::applied(file, after)
+        })
+    }
+
+    fn record_refusal(
+        &mut self,
+        attempt: &Attempt<'_>,
+        view: &mut View,
+        author: Author,
+        stale: &Stale,
+    ) -> Result<String> {
+        let Attempt { agent, file, current, expected, intent } = *attempt;
+        let kept = match (intent, expected) {
+            (Intent::Replace(_), Some(content)) => {
+                let base = self.store.content(view.base.and_then(|base| base.version))?;
+                Some(self.journal(file, author, &base, content, self.now)?.id)
+            }
+            _ => None,
+        };
+        let in_a_row = view.refusal.as_ref().map_or(0, |refusal| refusal.in_a_row) + 1;
+        let is_reserved = in_a_row.is_multiple_of(limits::REFUSALS_BEFORE_RESERVATION)
+            && self.reserve(agent, file)?;
+        view.refusal = Some(Refusal {
+            in_a_row,
+            shown: current.into(),
+            attempt: expected.map(Known::from),
+            read_since: false,
+        });
+        if view.base.is_some() {
+            view.told = Some(current.into());
+        }
+        let data = EventData {
+            agent: Some(agent.clone()),
+            paths: vec![file.path.as_str().to_owned()],
+            others: wording::authors(&stale.changes).into_iter().flatten().cloned().collect(),
+            change: kept,
+            reason: Some(
+                if stale.has_read {
+                    "it changed since it was read"
+                } else {
+                    "it has not been read"
+                }
+                .to_owned(),
+            ),
+            ..EventData::default()
+        };
+        self.emit(EventKind::EditRefused, data)?;
+        Ok(wording::stale(&file.path, stale, current, kept, is_reserved))
+    }
+
+    /// Keeps the file for an agent that others keep getting ahead of. Called under its edit lease.
+    fn reserve(&mut self, agent: &AgentId, file: &File) -> Result<bool> {
+        let ask = Ask::new(
+            self.new_lease_id(),
+            agent.clone(),
+            LeaseKind::Reservation,
+            vec![file_region(file)],
+        );
+        let has_one = self
+            .table
+            .held_in(&ask.regions)
+            .iter()
+            .any(|held| held.ask.kind == LeaseKind::Reservation);
+        let may = self.agents.contains_key(agent) && !has_one && self.blockers(&ask).is_empty();
+        if may {
+            self.request_lease(Lease::new(
+                ask,
+                Purpose::Reservation,
+                limits::RESERVATION,
+                self.now,
+                self.now + limits::RESERVATION,
+            ))?;
+        }
+        Ok(may)
+    }
+
+    /// On `file`, or on every file.
+    pub(super) fn end_reservations(&mut self, agent: &AgentId, file: Option<&File>) -> Result<()> {
+        let asks: Vec<_> = match file {
+            Some(file) => {
+                self.table.held_in(&[file_region(file)]).into_iter().map(|held| &held.ask).collect()
+            }
+            None => self.reservations.iter().map(|id| &self.leases[id].ask).collect(),
+        };
+        let own = asks
+            .into_iter()
+            .filter(|ask| ask.kind == LeaseKind::Reservation && ask.holder == *agent);
+        let own: Vec<_> = own.map(|ask| ask.id).collect();
+        own.into_iter().try_for_each(|id| self.end_lease(id, EventKind::LockReleased, None))
+    }
+
+    pub(super) fn follow_ruling(
+        &mut self,
+        agent: &AgentId,
+        file: &File,
+        ruling: Ruling,
+        is_call_refused: bool,
+    ) -> Result<()> {
+        let Some(view) = ruling.view.filter(|_| ruling.refusal.is_some() || !is_call_refused)
+        else {
+            return Ok(());
+        };
+        self.store.set_view(agent, file, &view, self.now)?;
+        if let Some(note) = ruling.note {
+            self.tell(agent, note);
+        }
+        if is_call_refused { Ok(()) } else { self.end_reservations(agent, Some(file)) }
+    }
+}
+
+/// Whether each line of theirs that the write drops gave way to a line that the agent wrote only
+/// after it was shown the diff, as when it makes its change to a line that was reformatted.
+fn is_rewritten_knowingly(conflict: &Conflict, earlier_attempt: &HashSet<&[u8]>) -> bool {
+    let Conflict { base, ours, theirs } = conflict;
+    let dropped = theirs.iter().filter(|line| !ours.contains(line)).count();
+    let is_fresh = |line: &&Vec<u8>| {
+        !earlier_attempt.contains(&line[..]) && !base.contains(line) && !theirs.contains(line)
+    };
+    let brings_back = ours.iter().any(|line| base.contains(line) && !theirs.contains(line));
+    !base.is_empty() && !brings_back && ours.iter().filter(is_fresh).count() >= dropped.max(1)
+}

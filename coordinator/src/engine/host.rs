@@ -1,0 +1,158 @@
+//! What the engine needs of the machine. A simulation supplies its own.
+
+use mflow_protocol::{Error, RepoPath, Result, Root, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::text::Content;
+
+/// What is at a path.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub content: Content,
+    pub executable: bool,
+    /// When the file last changed. It is only ever a hint at who changed it.
+    pub changed_at: Option<Timestamp>,
+    /// A folder, link or device, which reads as no file.
+    pub is_special: bool,
+    /// Why the content is unknown.
+    pub problem: Option<Error>,
+}
+
+impl From<Content> for Found {
+    fn from(content: Content) -> Self {
+        Self { content, executable: false, changed_at: None, is_special: false, problem: None }
+    }
+}
+
+pub enum News {
+    Changed(Root, RepoPath),
+    /// A folder went away with whatever was in it.
+    Gone(Root, RepoPath),
+    /// Changes may have been missed, in these files or in any that the journal knows.
+    Scanned(Root, Scan, Vec<RepoPath>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scan {
+    /// Watching has begun, and git can't supply these files as they are.
+    First,
+    /// Events were lost.
+    Again,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// What has been reported and has come to rest.
+    Settled,
+    /// Every write that finished before this call, as far as files are watched.
+    Complete,
+    /// The same, also where they aren't. The rest may follow as a scan.
+    Thorough,
+}
+
+#[derive(Clone, Copy)]
+pub enum Revision<'a> {
+    Commit(&'a str),
+    Staged,
+}
+
+impl Revision<'_> {
+    pub const HEAD: Self = Self::Commit("HEAD");
+}
+
+/// How a file differs from the last commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Uncommitted {
+    pub path: RepoPath,
+    pub staged: bool,
+    pub untracked: bool,
+}
+
+/// A process, told apart from a later one with the same pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub started: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessInfo {
+    pub process: Process,
+    pub parent: u32,
+    pub name: String,
+}
+
+/// The defaults describe a plain folder, with no watcher and no processes.
+pub trait Host {
+    fn read(&mut self, root: &Root, path: &RepoPath) -> Found;
+
+    /// Replaces the file in one step; `None` deletes it.
+    fn write(
+        &mut self,
+        root: &Root,
+        path: &RepoPath,
+        bytes: Option<&[u8]>,
+        executable: bool,
+    ) -> Result<()>;
+
+    fn changed_at(&mut self, root: &Root, path: &RepoPath) -> Option<Timestamp> {
+        self.read(root, path).changed_at
+    }
+
+    /// Starts to report changes in a worktree.
+    fn watch(&mut self, _root: &Root) {}
+
+    fn news(&mut self, _freshness: Freshness) -> Vec<News> {
+        Vec::new()
+    }
+
+    /// The engine has nothing left to look at for now.
+    fn rest(&mut self) {}
+
+    fn is_scanning(&self) -> bool {
+        false
+    }
+
+    fn is_ignored(&mut self, _root: &Root, _path: &RepoPath) -> bool {
+        false
+    }
+
+    /// What a file held when watching began, unless the first scan listed it.
+    fn original(&mut self, _root: &Root, _path: &RepoPath) -> Found {
+        Content::UNKNOWN.into()
+    }
+
+    /// Absent where git doesn't have the file.
+    fn committed(&mut self, _root: &Root, _path: &RepoPath, _revision: Revision<'_>) -> Content {
+        Content::ABSENT
+    }
+
+    /// Those of `paths` that git would list as changed or untracked; all such files for `None`.
+    fn uncommitted(&mut self, _root: &Root, _paths: Option<&[RepoPath]>) -> Vec<Uncommitted> {
+        Vec::new()
+    }
+
+    /// The object that a name like `stash@{0}` stands for.
+    fn resolve_object(&mut self, _root: &Root, _name: &str) -> Option<String> {
+        None
+    }
+
+    fn has_pre_commit_hook(&mut self, _root: &Root) -> bool {
+        false
+    }
+
+    fn is_git_running(&mut self, _root: &Root) -> bool {
+        false
+    }
+
+    fn process(&mut self, _pid: u32) -> Option<ProcessInfo> {
+        None
+    }
+
+    /// Has [`super::Engine::process_exited`] called when `process` ends.
+    fn watch_process(&mut self, _process: Process) {}
+
+    fn problems(&self) -> Vec<Error> {
+        Vec::new()
+    }
+}

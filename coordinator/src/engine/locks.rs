@@ -1,0 +1,264 @@
+//! Locks and claims, which are asked for by name.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use mflow_protocol::{
+    Ask, Caller, Code, Error, EventData, EventKind, LeaseId, LeaseInfo, LeaseKind, LockRequest,
+    Place, Region, Reply, Result, Scope, Token, limits, text,
+};
+
+use super::leases::{Lease, Purpose};
+use super::{Client, Engine, Parked, wording};
+
+impl Engine {
+    pub(super) fn lock(&mut self, client: Client, request: LockRequest) -> Result<Option<Reply>> {
+        let LockRequest {
+            id,
+            caller,
+            kind,
+            places,
+            duration,
+            deadline,
+            priority,
+            shared,
+            reason,
+            mut inside,
+            git,
+        } = request;
+        limits::check_lock_time(duration)?;
+        limits::PRIORITY.check(priority.into())?;
+        limits::REASON_BYTES.check(reason.as_ref().map_or(0, String::len))?;
+        let is_tied = kind == LeaseKind::Command || git.is_some();
+        if !self.leases.contains_key(&id) {
+            let holder = self.identify(client, &caller)?;
+            inside.extend(self.announcing_leases(&holder));
+            let mut ask = Ask {
+                shared,
+                priority,
+                inside,
+                ..Ask::new(id, holder, kind, self.regions(&places)?)
+            };
+            if let Some(git) = &git {
+                self.add_git_regions(&mut ask, git);
+            }
+            let same = self
+                .same_locks(&ask)
+                .find(|lease| lease.ask.shared == shared)
+                .map(|lease| lease.ask.id);
+            if let Some(id) = same {
+                if let (Some(lease), Some(_)) = (self.leases.get_mut(&id), &reason) {
+                    lease.reason = reason;
+                }
+                return Ok(Some(self.extend(id, duration)));
+            }
+            if deadline.is_none()
+                && let Some(error) = self.hopeless(&ask, None)?
+            {
+                return Err(error);
+            }
+            let lease =
+                Lease::new(ask, Purpose::Named, duration, self.now, deadline.unwrap_or(self.now));
+            self.request_lease(Lease { reason, ..lease })?;
+        }
+        if is_tied {
+            self.tied.insert(id, client);
+        }
+        Ok(match &self.leases[&id] {
+            lease if lease.token.is_some() => Some(Reply::Lease(self.lease_info(lease))),
+            _ => self.park(client, Parked::Lease(id)),
+        })
+    }
+
+    fn regions(&mut self, places: &[Place]) -> Result<Vec<Region>> {
+        limits::PATHS_PER_REQUEST.check(places.len())?;
+        places.iter().map(|place| self.region(place)).collect()
+    }
+
+    /// The holder's other locks or claims on exactly what `ask` names.
+    fn same_locks(&self, ask: &Ask) -> impl Iterator<Item = &Lease> {
+        let is_standing = matches!(ask.kind, LeaseKind::Lock | LeaseKind::Claim);
+        let first = ask.regions.get(..usize::from(is_standing)).unwrap_or_default();
+        let held = self.table.held_in(first).into_iter().map(|entry| &self.leases[&entry.ask.id]);
+        held.filter(move |Lease { ask: other, .. }| {
+            (&other.holder, other.kind, &other.regions) == (&ask.holder, ask.kind, &ask.regions)
+                && other.id != ask.id
+        })
+    }
+
+    pub(super) fn lock_granted(&mut self, id: LeaseId) -> Result<Reply> {
+        // Going from shared to exclusive, or back, replaces the earlier lock.
+        let replaced: Vec<_> =
+            self.same_locks(&self.leases[&id].ask).map(|lease| lease.ask.id).collect();
+        for other in replaced {
+            self.end_lease(other, EventKind::LockReleased, None)?;
+        }
+        Ok(Reply::Lease(self.lease_info(&self.leases[&id])))
+    }
+
+    fn extend(&mut self, id: LeaseId, duration: Duration) -> Reply {
+        self.set_deadline(id, self.now + duration);
+        Reply::Lease(self.lease_info(&self.leases[&id]))
+    }
+
+    fn held(&self, id: LeaseId, token: Token) -> Result<&Lease> {
+        let lease = self.leases.get(&id).filter(|lease| matches!(lease.purpose, Purpose::Named));
+        lease.filter(|lease| lease.token == Some(token)).ok_or_else(|| self.not_held(id))
+    }
+
+    pub(super) fn not_held(&self, id: LeaseId) -> Error {
+        let ended = self.ended.iter().find(|ended| ended.ask.id == id);
+        let successors = ended.map_or_else(Vec::new, |ended| self.blockers(&ended.ask));
+        wording::not_held(ended, &successors)
+    }
+
+    pub(super) fn renew(
+        &mut self,
+        client: Client,
+        id: LeaseId,
+        token: Token,
+        duration: Duration,
+    ) -> Result<Reply> {
+        limits::check_lock_time(duration)?;
+        // The connection that it was tied to may have gone with an earlier coordinator.
+        if matches!(self.held(id, token)?.ask.kind, LeaseKind::Command | LeaseKind::Edit) {
+            self.tied.insert(id, client);
+        }
+        Ok(self.extend(id, duration))
+    }
+
+    pub(super) fn release(&mut self, id: LeaseId, token: Token) -> Result<()> {
+        self.held(id, token)?;
+        self.end_lease(id, EventKind::LockReleased, None)
+    }
+
+    pub(super) fn watch_lease(
+        &mut self,
+        client: Client,
+        id: LeaseId,
+        token: Token,
+    ) -> Result<Option<Reply>> {
+        self.held(id, token)?;
+        Ok(self.park(client, Parked::Watch(id)))
+    }
+
+    pub(super) fn unlock(
+        &mut self,
+        client: Client,
+        caller: &Caller,
+        places: &[Place],
+        force: bool,
+    ) -> Result<Reply> {
+        let callers = [Some(self.identify(client, caller)?), self.replaced_shell(client, caller)];
+        let is_own = |ask: &Ask| callers.iter().flatten().any(|caller| *caller == ask.holder);
+        let named = self.regions(places)?;
+        let is_named = |region: &Region| {
+            named.is_empty() || named.iter().any(|name| names(name, region, force))
+        };
+
+        let near: Vec<&Lease> = match named[..] {
+            [] => self
+                .leases
+                .values()
+                .filter(|lease| lease.token.is_some() && is_own(&lease.ask))
+                .collect(),
+            _ => self
+                .table
+                .held_in(&named)
+                .into_iter()
+                .map(|entry| &self.leases[&entry.ask.id])
+                .collect(),
+        };
+        let (freed, others): (Vec<&Lease>, _) = near.into_iter().partition(|lease| {
+            (force || (is_own(&lease.ask) && lease.is_standing()))
+                && lease.ask.regions.iter().any(is_named)
+        });
+        if freed.is_empty() {
+            let ended = self
+                .ended
+                .iter()
+                .find(|ended| is_own(&ended.ask) && ended.ask.regions.iter().any(is_named));
+            if !named.is_empty() && (ended.is_some() || !others.is_empty()) {
+                return Err(wording::not_held(ended, &others));
+            }
+        }
+
+        let mut released = Vec::new();
+        for Lease { ask, .. } in freed.into_iter().cloned().collect::<Vec<_>>() {
+            let paths: Vec<_> = ask
+                .regions
+                .iter()
+                .filter(|region| is_named(region))
+                .map(|r| r.label.clone())
+                .collect();
+            released
+                .push(LeaseInfo { paths: paths.clone(), ..self.lease_info(&self.leases[&ask.id]) });
+            if !is_own(&ask) || !self.leases[&ask.id].is_standing() {
+                let why = format!(
+                    "{} unlocked it by force",
+                    callers[0].as_ref().map_or("", |id| id.as_str())
+                );
+                self.tell(
+                    &ask.holder,
+                    format!(
+                        "Your {} on {} is gone: {why}.",
+                        ask.kind.noun(),
+                        text::some_of(ask.labels())
+                    ),
+                );
+                self.end_lease(ask.id, EventKind::LockLost, Some(&why))?;
+            } else if paths.len() == ask.regions.len() {
+                self.end_lease(ask.id, EventKind::LockReleased, None)?;
+            } else {
+                self.narrow(ask.id, |region| !is_named(region));
+                let data = EventData { paths, ..self.leases[&ask.id].event() };
+                self.emit(EventKind::LockReleased, data)?;
+            }
+        }
+        self.ended.retain(|ended| !(is_own(&ended.ask) && ended.ask.regions.iter().any(is_named)));
+        Ok(Reply::Leases(released))
+    }
+
+    pub(super) fn narrow(&mut self, id: LeaseId, keep: impl Fn(&Region) -> bool) {
+        if let Some(lease) = self.leases.get_mut(&id) {
+            lease.ask.regions.retain(&keep);
+            self.table.narrow(id, keep);
+        }
+    }
+
+    pub(super) fn list_leases(&self, after: Option<LeaseId>) -> Vec<LeaseInfo> {
+        let page =
+            self.leases.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        page.take(limits::PAGE).map(|(_, lease)| self.lease_info(lease)).collect()
+    }
+
+    /// Ends the waits, locks and claims of holders whose session is over.
+    pub(super) fn free_leases_of(&mut self, is_over: impl Fn(&Ask) -> bool) -> Result<()> {
+        const WHY: &str = "its holder's session ended";
+        let theirs = self.leases.values().filter(|lease| is_over(&lease.ask));
+        // A repair is owed whatever became of its author, and a command still has its own process.
+        let theirs = theirs.filter(|lease| {
+            !matches!(lease.purpose, Purpose::Repair(_)) && !self.tied.contains_key(&lease.ask.id)
+        });
+        let mut theirs: Vec<_> =
+            theirs.map(|lease| (lease.token.is_some(), lease.ask.id)).collect();
+        theirs.sort_unstable();
+        theirs.into_iter().try_for_each(|(is_held, id)| match is_held {
+            true => self.end_lease(id, EventKind::LockReleased, Some(WHY)),
+            false => {
+                self.fail_wait(id, EventKind::LockCancelled, &Error::new(Code::Cancelled, WHY))
+            }
+        })
+    }
+}
+
+/// Whether `name` picks out `region`: the same scope, or with `force` anything in its way.
+fn names(name: &Region, region: &Region, force: bool) -> bool {
+    match (&name.scope, &region.scope) {
+        _ if force => name.overlaps(region),
+        _ if name.space != region.space => false,
+        // A folder may have come or gone since it was locked.
+        (Scope::File(a) | Scope::Folder(a), Scope::File(b) | Scope::Folder(b)) => a == b,
+        (a, b) => a == b,
+    }
+}

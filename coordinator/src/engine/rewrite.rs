@@ -1,0 +1,312 @@
+//! Changes that the coordinator makes on request: a patch, an undo or a restore.
+
+use std::collections::BTreeMap;
+
+use mflow_protocol::{
+    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, EventKind, FilePatch,
+    LeaseId, LeaseKind, Reply, Result, Rewrite, Selection, limits, text,
+};
+
+use super::calls::CallKey;
+use super::leases::{Job, Lease, Purpose};
+use super::sweep::gate;
+use super::trees::file_region;
+use super::write::Write;
+use super::{Client, Engine, Parked, wording};
+use crate::store::{Author, File, Filter};
+use crate::text::{Content, Matching, apply_hunks, merge};
+
+/// A request that waits for its lease.
+pub struct Rewriting {
+    agent: AgentId,
+    work: Work,
+}
+
+enum Work {
+    Patch(Vec<FilePatch>),
+    Undo { tree: u32, changes: Vec<Change>, left_out: Vec<String> },
+    Restore { change: ChangeId, force: bool },
+}
+
+/// The files as they will be, while a rewrite is worked out.
+#[derive(Default)]
+struct Draft {
+    writes: BTreeMap<File, Write>,
+    settles: Vec<ChangeId>,
+    notes: Vec<(AgentId, String)>,
+}
+
+impl Engine {
+    pub(super) fn rewrite(
+        &mut self,
+        client: Client,
+        id: LeaseId,
+        caller: &Caller,
+        mut inside: Vec<LeaseId>,
+        rewrite: Rewrite,
+    ) -> Result<Option<Reply>> {
+        if let Some(finished) = self.finished.get(&id) {
+            return Ok(Some(Reply::Applied(Applied {
+                changes: finished.changes.clone(),
+                notes: Vec::new(),
+            })));
+        }
+        if self.leases.contains_key(&id) {
+            return Ok(self.park(client, Parked::Lease(id)));
+        }
+        let agent = self.identify(client, caller)?;
+        let (work, mut files): (_, Vec<File>) = match rewrite {
+            Rewrite::Patch(patch) => {
+                let files =
+                    patch.iter().flat_map(FilePatch::paths).map(|place| self.file(place)).collect();
+                (Work::Patch(patch), files)
+            }
+            Rewrite::Undo(mut selection) => {
+                // An agent at work means its own changes, unless it names others.
+                if selection.changes.is_empty() && self.agents.contains_key(&agent) {
+                    selection.agent.get_or_insert_with(|| agent.as_str().to_owned());
+                }
+                self.plan_undo(&selection)?
+            }
+            Rewrite::Restore { change, force } => {
+                (Work::Restore { change, force }, vec![self.located(change)?.file])
+            }
+        };
+        files.sort();
+        files.dedup();
+        limits::PATHS_PER_REQUEST.check(files.len())?;
+        inside.extend(self.announcing_leases(&agent));
+        let mut ask = Ask {
+            inside,
+            ..Ask::new(id, agent.clone(), LeaseKind::Edit, files.iter().map(file_region).collect())
+        };
+        ask.reads.extend(files.first().map(|file| gate(file.tree)));
+        let deadline = self.now + limits::HOOK_WAIT;
+        if let Some(error) = self.hopeless(&ask, Some(deadline))? {
+            return Err(error);
+        }
+        self.request_lease(Lease::new(
+            ask,
+            Purpose::Rewrite,
+            limits::EDIT_LEASE,
+            self.now,
+            deadline,
+        ))?;
+        self.jobs.insert(id, Job::Rewrite(Rewriting { agent, work }.into()));
+        Ok(self.park(client, Parked::Lease(id)))
+    }
+
+    fn plan_undo(&mut self, selection: &Selection) -> Result<(Work, Vec<File>)> {
+        let filter = Filter { kept: Some(false), ..self.filter(selection)? };
+        let mut changes = self.store.changes(&filter)?;
+        // Picked by position, an undo is undone. Picked by author or path, it stays, or the second
+        // `undo --agent` would bring back what the first took out.
+        let is_by_position = selection.last.is_some() || !selection.changes.is_empty();
+        changes.retain(|change| {
+            !change.settled && (is_by_position || change.kind != ChangeKind::Undo)
+        });
+        let Some(oldest) = changes.last() else {
+            return Err(Error::new(Code::Incomplete, "there is nothing to undo")
+                .hint("`mflow log` shows what is on record"));
+        };
+        let mut left_out = Vec::new();
+        if changes.iter().any(|change| change.kind == ChangeKind::Shell) {
+            left_out.push("Not covered: what shell commands did to ignored files, to git, or outside the worktree.".to_owned());
+        }
+        if !filter.agents.is_empty() {
+            let since = Filter {
+                tree: filter.tree,
+                after: oldest.id,
+                kept: Some(false),
+                limit: Some(limits::PAGE),
+                ..Filter::default()
+            };
+            let unknown =
+                self.store.changes(&since)?.into_iter().filter(|change| change.agent.is_none());
+            let paths: std::collections::BTreeSet<_> = unknown.map(|change| change.path).collect();
+            left_out.extend((!paths.is_empty()).then(|| {
+                format!("Not covered: changes by an unknown author to {}.", text::some_of(paths))
+            }));
+        }
+        let files = changes
+            .iter()
+            .map(|change| File { tree: filter.tree, path: change.path.clone() })
+            .collect();
+        Ok((Work::Undo { tree: filter.tree, changes, left_out }, files))
+    }
+
+    pub(super) fn rewrite_granted(&mut self, id: LeaseId, rewriting: Rewriting) -> Result<Reply> {
+        let applied = self.carry_out(id, rewriting);
+        self.end_lease(id, EventKind::LockReleased, None)?;
+        applied.map(Reply::Applied)
+    }
+
+    fn carry_out(&mut self, id: LeaseId, Rewriting { agent, work }: Rewriting) -> Result<Applied> {
+        let key = CallKey { agent, id: format!("mflow-{:x}", id.0) };
+        let mut draft = Draft::default();
+        let (kind, tool, mut notes) = match work {
+            Work::Patch(patch) => {
+                (ChangeKind::Edit, "apply-patch", self.draft_patch(&key, &patch, &mut draft)?)
+            }
+            Work::Undo { tree, changes, left_out } => {
+                self.draft_undo(&key.agent, tree, &changes, &mut draft)?;
+                (ChangeKind::Undo, "undo", left_out)
+            }
+            Work::Restore { change, force } => {
+                self.draft_restore(change, force, &mut draft)?;
+                (ChangeKind::Restore, "restore", Vec::new())
+            }
+        };
+        let writes = draft
+            .writes
+            .into_values()
+            .filter(|write| write.before != write.after || write.executable.is_some());
+        let author = Author {
+            kind,
+            agent: Some(key.agent.clone()),
+            call: Some(key.id),
+            tool: Some(tool.to_owned()),
+        };
+        let changes = self.write_all(id, author, writes.collect(), draft.settles, draft.notes)?;
+        notes.extend(self.take_notes(&key.agent));
+        Ok(Applied { changes, notes })
+    }
+
+    fn drafted<'a>(&mut self, file: &File, draft: &'a mut Draft) -> Result<&'a mut Write> {
+        if !draft.writes.contains_key(file) {
+            let found = self.observe(file)?;
+            if found.is_special {
+                return Err(Error::refused(format!("{} is not a regular file", file.path))
+                    .hint("move it out of the way first"));
+            }
+            let write = Write {
+                file: file.clone(),
+                before: found.content.clone(),
+                after: found.content,
+                executable: None,
+            };
+            draft.writes.insert(file.clone(), write);
+        }
+        Ok(draft.writes.get_mut(file).expect("it was just inserted"))
+    }
+
+    /// Returns the guard's notes for a caller that has no hooks to hear them through.
+    fn draft_patch(
+        &mut self,
+        key: &CallKey,
+        patch: &[FilePatch],
+        draft: &mut Draft,
+    ) -> Result<Vec<String>> {
+        let mut rulings = Vec::new();
+        for (place, intent) in patch.iter().flat_map(FilePatch::intents) {
+            let file = self.file(place);
+            rulings.push((self.check(key, "apply-patch", &file, &intent)?, file));
+        }
+        let refusals: Vec<_> =
+            rulings.iter().filter_map(|(ruling, _)| ruling.refusal.clone()).collect();
+        let mut notes = Vec::new();
+        if refusals.is_empty() {
+            patch.iter().try_for_each(|file| self.draft_file(file, draft))?;
+        }
+        for (mut ruling, file) in rulings {
+            notes.extend(ruling.note.take());
+            self.follow_ruling(&key.agent, &file, ruling, !refusals.is_empty())?;
+        }
+        match refusals.is_empty() {
+            true => Ok(notes),
+            false => Err(Error::refused(refusals.join("\n\n")).hint(
+                "nothing was written; base the patch on the current text, with `*** Update File`",
+            )),
+        }
+    }
+
+    fn draft_file(&mut self, patch: &FilePatch, draft: &mut Draft) -> Result<()> {
+        let (FilePatch::Add { path, .. }
+        | FilePatch::Update { path, .. }
+        | FilePatch::Delete { path }) = patch;
+        let file = self.file(path);
+        let write = self.drafted(&file, draft)?;
+        if !write.after.exists() && !matches!(patch, FilePatch::Add { .. }) {
+            return Err(Error::refused(format!("{} doesn't exist", file.path))
+                .hint("nothing was written; check the path, or add the file"));
+        }
+        match patch {
+            FilePatch::Add { content, executable, .. } => {
+                (write.after, write.executable) = (content.as_str().into(), *executable)
+            }
+            FilePatch::Delete { .. } => write.after = Content::ABSENT,
+            FilePatch::Update { move_to, hunks, executable, .. } => {
+                if let Some(bytes) = write.after.bytes() {
+                    let patched = apply_hunks(bytes, hunks, Matching::Unique)
+                        .map_err(|error| wording::bad_hunk(&file.path, &error))?;
+                    (write.after, write.executable) = (Content::new(patched), *executable);
+                } else {
+                    write.executable = Some(false);
+                }
+                if let Some(destination) =
+                    move_to.as_ref().map(|place| self.file(place)).filter(|to| *to != file)
+                {
+                    let (content, executable) = (
+                        std::mem::replace(&mut write.after, Content::ABSENT),
+                        write.executable.take(),
+                    );
+                    let executable = executable.unwrap_or_else(|| self.read(&file).executable);
+                    let moved = self.drafted(&destination, draft)?;
+                    (moved.after, moved.executable) = (content, Some(executable));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn draft_undo(
+        &mut self,
+        caller: &AgentId,
+        tree: u32,
+        changes: &[Change],
+        draft: &mut Draft,
+    ) -> Result<()> {
+        for change in changes {
+            // Another undo may have got there while this one waited.
+            if self.located(change.id)?.change.settled {
+                continue;
+            }
+            let file = File { tree, path: change.path.clone() };
+            let (before, after) =
+                (self.store.content(change.before)?, self.store.content(change.after)?);
+            let write = self.drafted(&file, draft)?;
+            let Some(reverted) = merge(&after, &write.after, &before).clean() else {
+                let mut later = self.store.changes(&Filter::applied(&file, change.id))?;
+                later.retain(|other| {
+                    changes.binary_search_by(|chosen| other.id.cmp(&chosen.id)).is_err()
+                });
+                return Err(wording::undo_conflict(change, &later));
+            };
+            write.after = reverted;
+            draft.settles.push(change.id);
+            let author = change.agent.iter().filter(|author| *author != caller);
+            draft.notes.extend(author.map(|author| {
+                (author.clone(), format!("{caller} undid your change to {}.", change.path))
+            }));
+        }
+        Ok(())
+    }
+
+    fn draft_restore(&mut self, id: ChangeId, force: bool, draft: &mut Draft) -> Result<()> {
+        let located = self.located(id)?;
+        let (before, after) =
+            (self.store.content(located.change.before)?, self.store.content(located.change.after)?);
+        let write = self.drafted(&located.file, draft)?;
+        let merged = merge(&before, &after, &write.after);
+        if !merged.conflicts.is_empty() && !force {
+            return Err(Error::refused(format!("change {id} overlaps what {} holds now", located.file.path))
+                .hint(format!("`mflow show {id}` prints it; with --force it wins where they overlap, and `mflow undo` takes that back")));
+        }
+        write.after = merged.content;
+        if !write.before.exists() && write.after.exists() {
+            write.executable = Some(located.executable);
+        }
+        draft.settles.extend((!located.change.kind.is_applied()).then_some(id));
+        Ok(())
+    }
+}

@@ -1,0 +1,315 @@
+//! What agents are told: who, what, a bounded diff, and the one next step.
+
+use mflow_protocol::time::format_duration;
+use mflow_protocol::{
+    AgentId, Ask, Change, ChangeId, Code, Error, RepoPath, SweepEffect, Timestamp, limits, text,
+};
+
+use super::leases::{Ended, Lease};
+use super::loss::Loss;
+use crate::text::{Content, HunkError, unified};
+
+/// Why a write is refused.
+pub struct Stale {
+    pub changes: Vec<Change>,
+    /// The version from which the diff is shown.
+    pub since: Option<Content>,
+    pub has_read: bool,
+    pub next: Next,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    IncludeTheirChanges,
+    MatchCurrentText,
+    Read,
+    Repeat,
+    KeepOrRepeat,
+}
+
+/// Each author once; `None` is an unknown one.
+pub fn authors(changes: &[Change]) -> Vec<Option<&AgentId>> {
+    let mut authors: Vec<_> = changes.iter().map(|change| change.agent.as_ref()).collect();
+    authors.sort_unstable();
+    authors.dedup();
+    authors
+}
+
+fn name(agent: Option<&AgentId>) -> String {
+    agent.map_or_else(
+        || "a person or program outside mflow".to_owned(),
+        |agent| text::one_line(agent.as_str()).into_owned(),
+    )
+}
+
+fn names(changes: &[Change]) -> String {
+    if changes.is_empty() {
+        "another writer".to_owned()
+    } else {
+        text::some_of(authors(changes).into_iter().map(name))
+    }
+}
+
+fn full_diff(before: &Content, after: &Content) -> Option<String> {
+    before.text().zip(after.text()).map(|(before, after)| unified(before, after))
+}
+
+pub fn shows_all(before: &Content, after: &Content) -> bool {
+    full_diff(before, after).is_some_and(|diff| diff.len() <= limits::SHOWN_DIFF_BYTES)
+}
+
+fn diff(before: &Content, after: &Content) -> String {
+    let Some(diff) = full_diff(before, after).filter(|_| after.exists()) else {
+        return if after.exists() { "(no diff can be shown)" } else { "(the file was deleted)" }
+            .to_owned();
+    };
+    let (shown, rest) = diff.split_at(diff.floor_char_boundary(limits::SHOWN_DIFF_BYTES));
+    let shown = text::printable(&shown.replace("\r\n", "\n")).trim_end_matches('\n').to_owned();
+    match rest.lines().count() {
+        0 => shown,
+        more => format!(
+            "{shown}\n… ({} not shown; read the file for the rest)",
+            text::count(more, "more line")
+        ),
+    }
+}
+
+/// A change as `git apply` and `mflow apply-patch` read it.
+pub fn file_diff(path: &RepoPath, before: &Content, after: &Content) -> String {
+    let side = |prefix, content: &Content| {
+        if content.exists() { format!("{prefix}/{path}") } else { "/dev/null".to_owned() }
+    };
+    let (old, new) = (side("a", before), side("b", after));
+    match full_diff(before, after) {
+        Some(diff) => format!("--- {old}\n+++ {new}\n{diff}"),
+        None if *before == Content::UNKNOWN => format!("{new} changed before mflow had seen it\n"),
+        None => format!("Binary or very large files {old} and {new} differ\n"),
+    }
+}
+
+pub fn refusal(reasons: &[String]) -> String {
+    const MOST: usize = 4;
+    let more = (reasons.len() > MOST)
+        .then(|| format!("The same goes for {}.", text::count(reasons.len() - MOST, "more file")));
+    let reasons: Vec<_> = reasons.iter().take(MOST).cloned().chain(more).collect();
+    format!("mflow refused this call, and nothing was changed. {}", reasons.join("\n\n"))
+}
+
+pub fn lease_refusal(error: &Error) -> String {
+    let next = match error.code {
+        Code::Deadlock => &error.hint,
+        _ => "work on something else and try again later; don't get around it by other means",
+    };
+    refusal(&[format!("{}.\nNext: {next}.", error.message)])
+}
+
+pub fn stale(
+    path: &RepoPath,
+    stale: &Stale,
+    current: &Content,
+    kept: Option<ChangeId>,
+    is_reserved: bool,
+) -> String {
+    let who = names(&stale.changes);
+    let mut parts = vec![match (stale.next, stale.has_read) {
+        (Next::KeepOrRepeat, _) => format!(
+            "It would drop lines of {path} that were written while subagents ran, marked + here:"
+        ),
+        (_, true) => format!("{path} was changed by {who} since you read it:"),
+        (_, false) if stale.changes.is_empty() => {
+            format!("mflow has no record that you have read {path}.")
+        }
+        (_, false) => format!("{path} holds changes by {who}, and you have not read it."),
+    }];
+    parts.extend(stale.since.as_ref().map(|since| diff(since, current)));
+    parts.extend(kept.map(|id| format!("Your version is kept; `mflow show {id}` prints it.")));
+    parts.extend(is_reserved.then(|| {
+        format!("The file is reserved for you for {}.", format_duration(limits::RESERVATION))
+    }));
+    parts.push(match stale.next {
+        Next::IncludeTheirChanges => {
+            "Next: make your change again, keeping the changes above.".to_owned()
+        }
+        Next::MatchCurrentText => {
+            "Next: repeat the edit with old text that matches the file exactly as it is now."
+                .to_owned()
+        }
+        Next::Read => format!("Next: read all of {path}, then make your change again."),
+        Next::Repeat => "Next: if you still mean to do this, repeat the call.".to_owned(),
+        Next::KeepOrRepeat => {
+            "Next: write it again with those lines, or repeat this call if you mean to drop them."
+                .to_owned()
+        }
+    });
+    parts.join("\n")
+}
+
+pub fn unseen(path: &RepoPath, changes: &[Change], before: &Content, after: &Content) -> String {
+    format!("{path} was changed by {} since you read it:\n{}", names(changes), diff(before, after))
+}
+
+pub fn changed_meanwhile(
+    path: &RepoPath,
+    changes: &[Change],
+    before: &Content,
+    after: &Content,
+) -> String {
+    format!(
+        "{}\nYour edit still applies. Keep these changes.",
+        unseen(path, changes, before, after)
+    )
+}
+
+fn possessive(victims: &[Option<AgentId>]) -> String {
+    text::some_of(victims.iter().map(|victim| name(victim.as_ref())))
+}
+
+pub fn repaired(
+    path: &RepoPath,
+    victims: &[Option<AgentId>],
+    writer: Option<&AgentId>,
+    before: &Content,
+    after: &Content,
+) -> String {
+    format!(
+        "A write to {path} by {} crossed one by {}. mflow put the overwritten lines back:\n{}\nCheck that the two changes still fit together.",
+        name(writer),
+        possessive(victims),
+        diff(before, after)
+    )
+}
+
+pub fn lost(
+    path: &RepoPath,
+    loss: &Loss,
+    writer: Option<&AgentId>,
+    id: ChangeId,
+    overlaps: bool,
+) -> String {
+    format!(
+        "A write to {path} by {} removed work by {} that the writer may not have seen, marked + here:\n{}\nIt is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
+        name(writer),
+        possessive(&loss.victims),
+        diff(&loss.from, &loss.to),
+        if overlaps { " --force" } else { "" },
+        if overlaps { ", in place of the lines that replaced it" } else { "" },
+    )
+}
+
+pub fn sweep(command: &str, effect: SweepEffect, agent: &AgentId, changes: &[Change]) -> String {
+    let paths: std::collections::BTreeSet<_> = changes.iter().map(|change| &change.path).collect();
+    let id = text::one_line(agent.as_str());
+    let (verb, instead) = match effect {
+        SweepEffect::Discard => (
+            "discard",
+            format!(
+                "to take back only your own edits, run `mflow undo --agent {id}`, with `--path FILE` for one file"
+            ),
+        ),
+        SweepEffect::Hide => (
+            "hide",
+            format!(
+                "to set only your own edits aside, run `mflow undo --agent {id}`; `mflow undo --agent {id} --last 1` brings them back"
+            ),
+        ),
+        SweepEffect::Commit => (
+            "stage or commit",
+            "to commit only your own edits, run `mflow commit -m MESSAGE`".to_owned(),
+        ),
+    };
+    format!(
+        "`{command}` would {verb} uncommitted work by {}, still at work here, in {}.\nNext: {instead}.",
+        names(changes),
+        text::some_of(paths)
+    )
+}
+
+pub fn foreign_stash(command: &str, owner: &AgentId) -> String {
+    format!(
+        "`{command}` would take a stash made by {}; all worktrees share one list.\nNext: find your own with `git stash list`, and name it, as in `git stash pop stash@{{1}}`.",
+        name(Some(owner))
+    )
+}
+
+fn describe(lease: &Lease, now: Option<Timestamp>) -> String {
+    let Ask { holder, kind, shared, .. } = &lease.ask;
+    let what = text::some_of(lease.ask.labels().iter().map(|label| text::one_line(label)));
+    if lease.token.is_none() {
+        return format!("{} has long been waiting for {what}", name(Some(holder)));
+    }
+    let kind = match (kind.noun(), shared) {
+        ("edit", _) => "an edit lease".to_owned(),
+        (noun, true) => format!("a shared {noun}"),
+        (noun, false) => format!("a {noun}"),
+    };
+    let left = now.map(|now| format!(" for {} more", format_duration(lease.deadline.since(now))));
+    let reason = lease.reason.as_ref().map(|reason| format!(" ({})", text::one_line(reason)));
+    format!(
+        "{} has {kind} on {what}{}{}",
+        name(Some(holder)),
+        left.unwrap_or_default(),
+        reason.unwrap_or_default()
+    )
+}
+
+pub fn held(code: Code, ask: &Ask, blockers: &[&Lease], now: Timestamp) -> Error {
+    let who = text::some_of(blockers.iter().map(|lease| describe(lease, Some(now))));
+    let what = text::some_of(ask.labels().iter().map(|label| text::one_line(label)));
+    match code {
+        Code::Timeout => Error::new(code, format!("timed out waiting for {what}: {who}"))
+            .hint("try again later, or with a longer --timeout"),
+        _ => Error::new(code, format!("{what} is not free: {who}"))
+            .hint("try again later; `lock` and `claim` can --wait"),
+    }
+}
+
+pub fn deadlock(cycle: &[AgentId]) -> Error {
+    let chain: Vec<_> = cycle.iter().chain(cycle.first()).map(|agent| name(Some(agent))).collect();
+    Error::new(Code::Deadlock, format!("deadlock: {}", chain.join(" waits for ")))
+        .hint("free your locks and claims with `mflow unlock`, then ask for all that you need in one command")
+}
+
+pub fn not_held(ended: Option<&Ended>, holders: &[&Lease]) -> Error {
+    let mut message = match ended {
+        Some(Ended { ask, why }) => {
+            let what = text::some_of(ask.labels().iter().map(|label| text::one_line(label)));
+            format!("your {} on {what} is over: {}", ask.kind.noun(), text::one_line(why))
+        }
+        None => "you don't hold that lock".to_owned(),
+    };
+    if !holders.is_empty() {
+        message = format!(
+            "{message}; {}",
+            text::some_of(holders.iter().map(|lease| describe(lease, None)))
+        );
+    }
+    Error::new(Code::NotHeld, message).hint("nothing was changed; `mflow locks` shows the holders, and `unlock --force` frees another's")
+}
+
+pub fn bad_hunk(path: &RepoPath, error: &HunkError) -> Error {
+    match error {
+        HunkError::NotFound { hunk, first_line } => Error::refused(format!(
+            "{path}: hunk {hunk} doesn't match; it starts with `{}`",
+            text::one_line(first_line)
+        ))
+        .hint("nothing was written; read the file and copy its lines exactly"),
+        HunkError::Ambiguous { hunk, lines } => {
+            Error::refused(format!("{path}: hunk {hunk} matches at lines {}", text::some_of(lines)))
+                .hint(
+                    "nothing was written; add more context lines, or name the function after `@@`",
+                )
+        }
+    }
+}
+
+pub fn undo_conflict(change: &Change, later: &[Change]) -> Error {
+    let Change { id, path, .. } = change;
+    Error::refused(format!(
+        "change {id} to {path} can't be undone: {} changed the same lines since",
+        names(later)
+    ))
+    .hint(format!(
+        "nothing was written; undo that too ({}), or select fewer changes",
+        text::some_of(later.iter().map(|change| change.id))
+    ))
+}

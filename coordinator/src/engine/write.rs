@@ -1,0 +1,180 @@
+//! The only place where the coordinator changes a worktree's files: all of a set, or none.
+//!
+//! The plan is committed before the first file is touched. A failed write undoes the earlier ones,
+//! and a crash leaves a plan that the next coordinator finishes before it answers anyone.
+
+use mflow_protocol::{AgentId, Change, ChangeId, Error, LeaseId, Result, Timestamp, limits};
+use serde::{Deserialize, Serialize};
+
+use super::loss::Loss;
+use super::{Engine, is_fatal};
+use crate::store::{Author, File, Head, Known};
+use crate::text::{Content, merge};
+
+pub struct Write {
+    pub file: File,
+    pub before: Content,
+    pub after: Content,
+    /// `None` keeps what the file has, or last had.
+    pub executable: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    author: Author,
+    steps: Vec<Step>,
+    /// The changes that it undoes or restores.
+    settles: Vec<ChangeId>,
+    notes: Vec<(AgentId, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Step {
+    file: File,
+    before: Known,
+    after: Known,
+    was_executable: bool,
+    executable: bool,
+}
+
+/// A plan that was carried out, remembered in case its request is repeated.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finished {
+    time: Timestamp,
+    pub changes: Vec<Change>,
+}
+
+impl Engine {
+    /// Every file must have just been observed, under a lease.
+    pub(super) fn write_all(
+        &mut self,
+        id: LeaseId,
+        author: Author,
+        mut writes: Vec<Write>,
+        settles: Vec<ChangeId>,
+        notes: Vec<(AgentId, String)>,
+    ) -> Result<Vec<Change>> {
+        // A moved file is never nowhere, even for a moment.
+        writes.sort_by_key(|write| !write.after.exists());
+        let mut steps = Vec::new();
+        for Write { file, before, after, executable } in &writes {
+            if before.bytes().is_none() || after.bytes().is_none() {
+                let most = limits::KEPT_FILE_BYTES >> 20;
+                return Err(Error::refused(format!("the journal doesn't have the bytes of {}: it is over {most} MiB, was pruned, or changed before mflow saw it", file.path))
+                    .hint("leave that file out, and change it by other means"));
+            }
+            self.store.keep(after, self.now)?;
+            let found = self.read(file);
+            let was_executable = if before.exists() {
+                found.executable
+            } else {
+                self.store.head(file)?.is_some_and(|head| head.executable)
+            };
+            let executable = executable.unwrap_or(was_executable);
+            steps.push(Step {
+                file: file.clone(),
+                before: before.into(),
+                after: after.into(),
+                was_executable,
+                executable,
+            });
+        }
+        let plan = Plan { author, steps, settles, notes };
+        self.plans.insert(id, plan.clone());
+        self.save()?;
+
+        for (done, (write, step)) in writes.iter().zip(&plan.steps).enumerate() {
+            if let Err(error) = self.put(&write.file, &write.after, step.executable) {
+                self.plans.remove(&id);
+                for (write, step) in writes.iter().zip(&plan.steps).take(done) {
+                    self.put(&write.file, &write.before, step.was_executable)?;
+                }
+                return Err(error);
+            }
+        }
+        let changes = writes
+            .iter()
+            .zip(&plan.steps)
+            .map(|(write, step)| self.journal_step(&plan, step, &write.before, &write.after));
+        let changes = changes.collect::<Result<_>>()?;
+        self.conclude(id, plan, changes)
+    }
+
+    fn put(&mut self, file: &File, content: &Content, executable: bool) -> Result<()> {
+        let bytes = content.bytes().filter(|_| content.exists());
+        self.host.write(self.trees.root(file.tree), &file.path, bytes, executable)
+    }
+
+    fn journal_step(
+        &mut self,
+        plan: &Plan,
+        step: &Step,
+        before: &Content,
+        after: &Content,
+    ) -> Result<Change> {
+        self.store.set_head(
+            &step.file,
+            Head { version: before.version(), executable: step.executable, seen: self.now },
+        )?;
+        self.journal(&step.file, plan.author.clone(), before, after, self.now)
+    }
+
+    fn conclude(&mut self, id: LeaseId, plan: Plan, changes: Vec<Change>) -> Result<Vec<Change>> {
+        for settled in plan.settles {
+            self.store.settle(settled, plan.author.call.as_deref().unwrap_or_default())?;
+        }
+        for (agent, note) in plan.notes {
+            self.tell(&agent, note);
+        }
+        self.plans.remove(&id);
+        let now = self.now;
+        self.finished.retain(|_, finished| {
+            now.since(finished.time) < 2 * limits::PATIENCE + limits::HOOK_WAIT
+        });
+        self.finished.insert(id, Finished { time: now, changes: changes.clone() });
+        Ok(changes)
+    }
+
+    pub(super) fn finish_plans(&mut self) -> Result<()> {
+        for (id, plan) in self.plans.clone() {
+            let mut changes = Vec::new();
+            for step in &plan.steps {
+                changes.extend(self.finish_step(&plan, step)?);
+            }
+            self.conclude(id, plan, changes)?;
+        }
+        Ok(())
+    }
+
+    fn finish_step(&mut self, plan: &Plan, step: &Step) -> Result<Option<Change>> {
+        let (before, after) =
+            (self.store.content(step.before.version)?, self.store.content(step.after.version)?);
+        let found = self.read(&step.file).content;
+        // A file with other names is written in place, and may have been cut short.
+        let is_torn = found.exists()
+            && after.bytes().zip(found.bytes()).is_some_and(|(all, part)| all.starts_with(part));
+        // Otherwise someone may have written to it while there was no coordinator.
+        let current = if found == after || is_torn {
+            before.clone()
+        } else {
+            self.observe(&step.file)?.content
+        };
+        let merged = merge(&before, &current, &after);
+        let written = match self.put(&step.file, &merged.content, step.executable) {
+            Err(error) if is_fatal(&error) => return Err(error),
+            written => written.is_ok(),
+        };
+        let change = match written && merged.content != current {
+            true => Some(self.journal_step(plan, step, &current, &merged.content)?),
+            false => None,
+        };
+        if !written || !merged.conflicts.is_empty() {
+            self.report_loss(
+                &step.file,
+                None,
+                &Loss { victims: vec![plan.author.agent.clone()], from: before, to: after },
+            )?;
+        }
+        Ok(change)
+    }
+}

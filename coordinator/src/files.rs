@@ -1,0 +1,95 @@
+//! Reading and replacing files without ever leaving half of one.
+
+use std::fs::{self, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use mflow_protocol::{Code, Error, Result, limits, text};
+
+/// A path as it is shown in a message.
+pub fn shown(path: &Path) -> String {
+    text::one_line(&text::from_path(path)).into_owned()
+}
+
+/// An I/O error with the file that it is about.
+pub fn failed(code: Code, verb: &str, path: &Path, error: &io::Error) -> Error {
+    let hint = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space",
+        _ => "check the path and its permissions",
+    };
+    Error::new(code, format!("can't {verb} {}: {error}", shown(path))).hint(hint)
+}
+
+/// All of `source`, unless it is over `limit`.
+pub fn read_bounded(source: impl Read, limit: limits::Limit) -> io::Result<Result<Vec<u8>>> {
+    let mut bytes = Vec::with_capacity(16 * 1024);
+    source.take(limit.most as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(limit.check(bytes.len()).map(|()| bytes))
+}
+
+/// A settings file's text, or `None` if there is no such file.
+pub fn read_settings(path: &Path) -> Result<Option<String>> {
+    let unreadable = |error: io::Error| failed(Code::Config, "read", path, &error);
+    let bytes = match fs::File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => {
+            read_bounded(file.map_err(unreadable)?, limits::CONFIG_BYTES).map_err(unreadable)?
+        }
+    };
+    let bytes = bytes.map_err(|error| Error {
+        code: Code::Config,
+        message: format!("{} is {error}", shown(path)),
+        ..error
+    })?;
+    let not_text = |_| {
+        Error::new(Code::Config, format!("{} is not UTF-8 text", shown(path)))
+            .hint("save it as UTF-8")
+    };
+    String::from_utf8(bytes).map(Some).map_err(not_text)
+}
+
+pub fn is_executable(metadata: &Metadata) -> bool {
+    metadata.mode() & 0o100 != 0
+}
+
+/// Gives the file at `path` this content, keeping its mode, owner and links.
+pub fn replace(path: &Path, bytes: &[u8], executable: Option<bool>) -> io::Result<()> {
+    let path = crate::worktree::resolve(path);
+    let existing = fs::metadata(&path).ok();
+    let mode = |mode: u32| match executable {
+        Some(true) if mode & 0o100 == 0 => mode | ((mode & 0o444) >> 2),
+        Some(false) if mode & 0o100 != 0 => mode & !0o111,
+        _ => mode,
+    };
+    // A rename would part the file from its other names.
+    if let Some(existing) =
+        existing.as_ref().filter(|existing| existing.nlink() > 1 && existing.is_file())
+    {
+        fs::write(&path, bytes)?;
+        return fs::set_permissions(&path, Permissions::from_mode(mode(existing.mode())));
+    }
+    let folder = path.parent().unwrap_or(Path::new("/"));
+    fs::create_dir_all(folder)?;
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode(
+        existing.as_ref().map_or(0o666, MetadataExt::mode),
+    )));
+    let mut file = builder.tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    if let Some(existing) = existing {
+        // Only root may give a file away, and only then is there anything to keep.
+        let _ =
+            std::os::unix::fs::fchown(file.as_file(), Some(existing.uid()), Some(existing.gid()));
+        file.as_file().set_permissions(Permissions::from_mode(mode(existing.mode())))?;
+    }
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+/// How the files that [`replace`] writes are named until they are complete.
+pub const TEMPORARY_PREFIX: &str = ".mflow-tmp-";
+
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,209 @@
+//! The one way in which mflow runs git.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use bstr::ByteSlice;
+use mflow_protocol::{Code, Error, RepoPath, Result, text};
+
+use crate::engine::Uncommitted;
+
+/// Variables that would point git at another repository than the one it is run in.
+const LOCATION: &[&str] =
+    &["GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX"];
+
+#[derive(Clone)]
+pub struct Git {
+    top: PathBuf,
+    index: Option<PathBuf>,
+}
+
+/// A file in a tree or in the index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub mode: String,
+    pub object: String,
+    pub path: RepoPath,
+}
+
+impl Entry {
+    pub fn is_file(&self) -> bool {
+        self.mode.starts_with("100")
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.mode == "100755"
+    }
+}
+
+fn path_of(bytes: &[u8]) -> Option<RepoPath> {
+    RepoPath::from_relative(Path::new(OsStr::from_bytes(bytes))).ok()
+}
+
+impl Git {
+    pub fn new(top: &Path) -> Self {
+        Self { top: top.to_owned(), index: None }
+    }
+
+    pub fn with_index(&self, index: &Path) -> Self {
+        Self { index: Some(index.to_owned()), ..self.clone() }
+    }
+
+    /// Any program, set up to see the repository as git's own children would.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        for name in LOCATION {
+            command.env_remove(name);
+        }
+        command
+            .current_dir(&self.top)
+            .envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)))
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = self.program("git");
+        // Looking must neither take the index's lock from an agent's git, nor use the network.
+        command
+            .args(["--no-optional-locks", "--literal-pathspecs"])
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_LFS_SKIP_SMUDGE", "1");
+        command
+    }
+
+    pub fn run<S: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = S>) -> Result<Vec<u8>> {
+        self.feed(args, &[])
+    }
+
+    /// For commands that print little before they have read all of `input`.
+    pub fn feed<S: AsRef<OsStr>>(
+        &self,
+        args: impl IntoIterator<Item = S>,
+        input: &[u8],
+    ) -> Result<Vec<u8>> {
+        let mut command = self.command();
+        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let output = command.spawn().and_then(|mut child| {
+            // If git stops reading, its own message says why.
+            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
+            child.wait_with_output()
+        });
+        let output = output.map_err(|error| {
+            Error::unavailable(format!("can't run git: {error}"))
+                .hint("install git, or put it on PATH")
+        })?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        let verb = command.get_args().nth(2).unwrap_or_default().display();
+        let why = text::printable(output.stderr.trim().to_str_lossy().as_ref()).into_owned();
+        Err(Error::new(Code::Incomplete, format!("git {verb} failed: {why}"))
+            .hint("put right what git reports, then try again"))
+    }
+
+    /// The output of a command that prints one word.
+    pub fn word<S: AsRef<OsStr>>(
+        &self,
+        args: impl IntoIterator<Item = S>,
+        input: &[u8],
+    ) -> Result<String> {
+        Ok(self.feed(args, input)?.trim().to_str_lossy().into_owned())
+    }
+
+    pub fn resolve(&self, name: &str) -> Option<String> {
+        self.word(["rev-parse", "--quiet", "--verify", "--end-of-options", name], &[]).ok()
+    }
+
+    /// Where git keeps something like `hooks/pre-commit` for this worktree.
+    pub fn path(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.top.join(OsStr::from_bytes(
+            self.run(["rev-parse", "--git-path", name])?.trim_end_with(|c| c == '\n'),
+        )))
+    }
+
+    /// The hook of that name, if git would run it.
+    pub fn hook(&self, name: &str) -> Option<PathBuf> {
+        let path = self.path(&format!("hooks/{name}")).ok()?;
+        path.metadata()
+            .is_ok_and(|metadata| metadata.is_file() && crate::files::is_executable(&metadata))
+            .then_some(path)
+    }
+
+    /// The entries of `commit` at `path`; with a trailing slash, those inside it.
+    pub fn tree(&self, commit: &str, path: &Path, recursive: bool) -> Vec<Entry> {
+        let args =
+            ["ls-tree", "-z"].into_iter().chain(recursive.then_some("-r")).chain([commit, "--"]);
+        entries(&self.run(args.map(OsStr::new).chain([path.as_os_str()])).unwrap_or_default(), 2)
+    }
+
+    pub fn staged(&self, path: &RepoPath) -> Option<Entry> {
+        let listing = self.run(
+            ["ls-files", "-z", "--stage", "--"]
+                .map(PathBuf::from)
+                .into_iter()
+                .chain([path.to_path()]),
+        );
+        entries(&listing.ok()?, 1).into_iter().find(|entry| entry.path == *path)
+    }
+
+    /// Those of `paths` that differ from the last commit; all such files for `None`.
+    pub fn uncommitted(&self, paths: Option<&[RepoPath]>) -> Result<Vec<Uncommitted>> {
+        /// Naming few paths spares git a walk; matching many costs it more than one.
+        const FEW: usize = 200;
+        if paths.is_some_and(<[RepoPath]>::is_empty) {
+            return Ok(Vec::new());
+        }
+        let args = [
+            "status",
+            "--porcelain",
+            "-z",
+            "--untracked-files=all",
+            "--no-renames",
+            "--ignore-submodules",
+            "--",
+        ];
+        let named = paths
+            .filter(|paths| paths.len() <= FEW)
+            .unwrap_or_default()
+            .iter()
+            .map(RepoPath::to_path);
+        let listing = self.run(args.map(PathBuf::from).into_iter().chain(named))?;
+        let wanted = paths.map(|paths| paths.iter().collect::<std::collections::HashSet<_>>());
+        let parse = |line: &[u8]| {
+            let [index, _, b' ', path @ ..] = line else { return None };
+            let path = path_of(path)
+                .filter(|path| wanted.as_ref().is_none_or(|wanted| wanted.contains(path)))?;
+            Some(Uncommitted {
+                path,
+                staged: !matches!(index, b' ' | b'?'),
+                untracked: *index == b'?',
+            })
+        };
+        Ok(listing.split_str("\0").filter_map(parse).collect())
+    }
+
+    pub fn changed_between(&self, from: &str, to: &str) -> Vec<RepoPath> {
+        let listing = self
+            .run(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
+            .unwrap_or_default();
+        listing.split_str("\0").filter(|path| !path.is_empty()).filter_map(path_of).collect()
+    }
+}
+
+/// Parses `MODE … OBJECT …\tPATH` records.
+fn entries(listing: &[u8], object_field: usize) -> Vec<Entry> {
+    let parse = |record: &[u8]| {
+        let (fields, path) = record.split_once_str("\t")?;
+        let fields: Vec<_> = fields.to_str().ok()?.split(' ').collect();
+        Some(Entry {
+            mode: (*fields.first()?).to_owned(),
+            object: (*fields.get(object_field)?).to_owned(),
+            path: path_of(path)?,
+        })
+    };
+    listing.split_str("\0").filter_map(parse).collect()
+}

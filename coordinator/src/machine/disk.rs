@@ -1,0 +1,117 @@
+//! Reads files for the guard.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use mflow_protocol::{Code, Hash, Timestamp, limits};
+use rustix::fs::{Mode, OFlags};
+
+use crate::engine::Found;
+use crate::files::{failed, is_executable};
+use crate::os;
+use crate::text::Content;
+
+/// What tells one state of a file from another, short of reading it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// The inode's change time, which unlike the modification time can't be set.
+pub fn changed_at(metadata: &Metadata) -> Timestamp {
+    Timestamp(
+        u64::try_from(metadata.ctime() * 1000 + metadata.ctime_nsec() / 1_000_000).unwrap_or(0),
+    )
+}
+
+#[derive(Default)]
+pub struct Disk {
+    large: HashMap<Stamp, Hash>,
+}
+
+impl Disk {
+    pub fn read(&mut self, path: &Path) -> Found {
+        // Opening a FIFO would block, and a link is not the file that it points to.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from);
+        match opened.and_then(|file| self.read_open(&file.into())) {
+            Ok(found) => found,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                Content::ABSENT.into()
+            }
+            Err(_) if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) => {
+                special()
+            }
+            Err(error) => Found {
+                problem: Some(failed(Code::Unavailable, "read", path, &error)),
+                ..Content::UNKNOWN.into()
+            },
+        }
+    }
+
+    fn read_open(&mut self, file: &File) -> io::Result<Found> {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Ok(special());
+        }
+        let size = usize::try_from(metadata.len()).unwrap_or(usize::MAX);
+        if let Err(problem) = limits::FILE_BYTES.check(size) {
+            return Ok(Found { problem: Some(problem), ..Content::UNKNOWN.into() });
+        }
+        let content = if size <= limits::KEPT_FILE_BYTES {
+            let mut bytes = Vec::with_capacity(size + 1);
+            file.take(limits::KEPT_FILE_BYTES as u64).read_to_end(&mut bytes)?;
+            Content::new(bytes)
+        } else {
+            Content::opaque(self.hash_large(file, &metadata)?)
+        };
+        Ok(Found {
+            executable: is_executable(&metadata),
+            changed_at: Some(changed_at(&metadata)),
+            ..content.into()
+        })
+    }
+
+    fn hash_large(&mut self, file: &File, metadata: &Metadata) -> io::Result<Hash> {
+        /// A file can change again within one tick of its clock, and keep its stamp.
+        const COARSEST_TICK: Duration = Duration::from_secs(2);
+        const REMEMBERED: usize = 4096;
+        if let Some(hash) = self.large.get(&metadata.into()) {
+            return Ok(*hash);
+        }
+        let is_at_rest = os::now().since(changed_at(metadata)) > COARSEST_TICK;
+        let hash = blake3::Hasher::new().update_reader(file)?.finalize();
+        if self.large.len() == REMEMBERED {
+            self.large.clear();
+        }
+        self.large.extend(is_at_rest.then_some((metadata.into(), hash)));
+        Ok(hash)
+    }
+}
+
+fn special() -> Found {
+    Found { is_special: true, ..Content::ABSENT.into() }
+}

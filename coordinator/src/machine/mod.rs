@@ -1,0 +1,204 @@
+//! The real machine, as the engine's [`Host`].
+
+mod blobs;
+mod disk;
+mod inbox;
+mod scan;
+mod tree;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use mflow_protocol::{Code, Error, RepoPath, Result, Root, Timestamp};
+use tokio::sync::Notify;
+
+use crate::engine::{Found, Freshness, Host, News, Process, ProcessInfo, Revision, Uncommitted};
+use crate::text::Content;
+use crate::{files, os};
+pub use disk::Stamp;
+pub use inbox::QUIET;
+use inbox::{Inbox, lock};
+use tree::Tree;
+
+pub struct Machine {
+    disk: disk::Disk,
+    inbox: Inbox,
+    trees: Vec<Tree>,
+    processes: Arc<Mutex<BTreeSet<Process>>>,
+    on_exit: Arc<dyn Fn(Process) + Send + Sync>,
+}
+
+impl Machine {
+    /// `wake` is notified when there may be news.
+    pub fn new(
+        scratch: &Path,
+        wake: Arc<Notify>,
+        on_exit: impl Fn(Process) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            disk: disk::Disk::default(),
+            inbox: Inbox::new(scratch, wake),
+            trees: Vec::new(),
+            processes: Arc::default(),
+            on_exit: Arc::new(on_exit),
+        }
+    }
+
+    fn tree(&mut self, root: &Root) -> &mut Tree {
+        let index = self.trees.iter().position(|tree| tree.root == *root).unwrap_or_else(|| {
+            self.trees.push(Tree::new(root, self.inbox.clone()));
+            self.trees.len() - 1
+        });
+        &mut self.trees[index]
+    }
+}
+
+impl Host for Machine {
+    fn read(&mut self, root: &Root, path: &RepoPath) -> Found {
+        self.disk.read(&root.to_path().join(path.to_path()))
+    }
+
+    fn write(
+        &mut self,
+        root: &Root,
+        path: &RepoPath,
+        bytes: Option<&[u8]>,
+        executable: bool,
+    ) -> Result<()> {
+        let (top, full) = (root.to_path(), root.to_path().join(path.to_path()));
+        // A folder on the way may have become a link since the path was resolved.
+        if !top.is_dir() || crate::worktree::resolve(&full) != full {
+            return Err(Error::refused(format!("{path} no longer names a file inside {root}"))
+                .hint("check the path for links"));
+        }
+        let written = match bytes {
+            Some(bytes) => files::replace(&full, bytes, Some(executable)),
+            None => files::remove_if_present(&full),
+        };
+        written.map_err(|error| files::failed(Code::Unavailable, "write", &full, &error))
+    }
+
+    fn changed_at(&mut self, root: &Root, path: &RepoPath) -> Option<Timestamp> {
+        root.to_path().join(path.to_path()).symlink_metadata().ok().as_ref().map(disk::changed_at)
+    }
+
+    fn watch(&mut self, root: &Root) {
+        self.tree(root);
+    }
+
+    fn news(&mut self, freshness: Freshness) -> Vec<News> {
+        if freshness != Freshness::Settled {
+            self.inbox.sync();
+        }
+        let (paths, has_lost_events) = self.inbox.take(freshness == Freshness::Settled);
+        let mut news = Vec::new();
+        for (path, pending) in &paths {
+            // One worktree may lie inside another.
+            let around = self.trees.iter_mut().filter(|tree| path.starts_with(&tree.top));
+            if let Some(tree) = around.max_by_key(|tree| tree.top.as_os_str().len()) {
+                tree.interpret(path, pending.may_be_folder, &mut news);
+            }
+        }
+        for tree in &mut self.trees {
+            if has_lost_events {
+                tree.events_were_lost();
+            }
+            news.extend(tree.poll_scan(freshness));
+        }
+        news
+    }
+
+    fn rest(&mut self) {
+        self.trees.iter_mut().for_each(Tree::rest);
+    }
+
+    fn is_scanning(&self) -> bool {
+        self.trees.iter().any(Tree::is_scanning)
+    }
+
+    fn is_ignored(&mut self, root: &Root, path: &RepoPath) -> bool {
+        self.tree(root).is_ignored(&path.to_path(), false)
+    }
+
+    fn original(&mut self, root: &Root, path: &RepoPath) -> Found {
+        self.tree(root).original(path)
+    }
+
+    fn committed(&mut self, root: &Root, path: &RepoPath, revision: Revision<'_>) -> Content {
+        self.tree(root).committed(path, revision)
+    }
+
+    fn uncommitted(&mut self, root: &Root, paths: Option<&[RepoPath]>) -> Vec<Uncommitted> {
+        let listed = self.tree(root).git.as_ref().map(|git| git.uncommitted(paths));
+        // Where git can't say, anything may be uncommitted.
+        let all = |_| {
+            paths
+                .unwrap_or_default()
+                .iter()
+                .map(|path| Uncommitted { path: path.clone(), staged: false, untracked: false })
+                .collect()
+        };
+        listed.map_or_else(Vec::new, |listed| listed.unwrap_or_else(all))
+    }
+
+    fn resolve_object(&mut self, root: &Root, name: &str) -> Option<String> {
+        self.tree(root).git.as_ref()?.resolve(name)
+    }
+
+    fn has_pre_commit_hook(&mut self, root: &Root) -> bool {
+        self.tree(root).git.as_ref().is_some_and(|git| git.hook("pre-commit").is_some())
+    }
+
+    fn is_git_running(&mut self, root: &Root) -> bool {
+        const VERBS: &[&str] = &[
+            "add",
+            "checkout",
+            "cherry-pick",
+            "clean",
+            "commit",
+            "merge",
+            "pull",
+            "rebase",
+            "reset",
+            "restore",
+            "revert",
+            "stash",
+            "switch",
+        ];
+        os::commands_in("git", &root.to_path())
+            .iter()
+            .flatten()
+            .any(|word| VERBS.contains(&word.as_str()))
+    }
+
+    fn process(&mut self, pid: u32) -> Option<ProcessInfo> {
+        os::process(pid)
+    }
+
+    fn watch_process(&mut self, process: Process) {
+        if !lock(&self.processes).insert(process) {
+            return;
+        }
+        let (processes, on_exit) = (Arc::clone(&self.processes), Arc::clone(&self.on_exit));
+        let wait = move || {
+            // The pid is checked after it is opened, in case it had gone to another process.
+            let handle = waitpid_any::WaitHandle::open(process.pid.cast_signed())
+                .ok()
+                .filter(|_| os::is_running(process));
+            let has_exited =
+                handle.is_some_and(|mut handle| handle.wait().is_ok()) || !os::is_running(process);
+            lock(&processes).remove(&process);
+            if has_exited {
+                on_exit(process);
+            }
+        };
+        if let Err(error) = std::thread::Builder::new().stack_size(128 * 1024).spawn(wait) {
+            tracing::warn!(%error, pid = process.pid, "its leases will end by expiry, not with the process");
+        }
+    }
+
+    fn problems(&self) -> Vec<Error> {
+        self.trees.iter().flat_map(Tree::problems).collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! Walks a worktree: to watch its folders, and to list what git can't supply.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use ignore::WalkBuilder;
+use mflow_protocol::{RepoPath, limits};
+use notify::RecursiveMode;
+
+use super::inbox::Inbox;
+use crate::git::Git;
+use crate::os;
+
+pub const IGNORE_FILES: [&str; 2] = [".gitignore", ".mflowignore"];
+
+/// The rules of git, in a plain folder too, and `.mflowignore`.
+pub fn walker(from: &Path, is_git: bool) -> WalkBuilder {
+    let mut walker = WalkBuilder::new(from);
+    walker
+        .hidden(false)
+        .ignore(false)
+        .require_git(is_git)
+        .add_custom_ignore_filename(IGNORE_FILES[1]);
+    walker
+}
+
+#[derive(Default)]
+pub struct Walked {
+    pub files: Vec<PathBuf>,
+    /// Repositories inside this one, which have their own history.
+    pub nested: Vec<PathBuf>,
+    pub is_watched: bool,
+}
+
+/// Watches `from` and the folders below it, each before it is listed, so that nothing slips between.
+pub fn walk(inbox: &Inbox, top: &Path, from: &Path, is_git: bool, lists_files: bool) -> Walked {
+    let mut walked = Walked { is_watched: true, ..Walked::default() };
+    if !os::WATCHES_SINGLE_FOLDERS && from == top {
+        walked.is_watched = inbox.watch(top, RecursiveMode::Recursive);
+    }
+    let mut rules = walker(top, is_git).build_matchers().remove(0);
+    let mut folders = vec![from.to_owned()];
+    while let Some(folder) = folders.pop() {
+        if folder != top && folder.join(".git").exists() {
+            walked.nested.push(folder);
+            continue;
+        }
+        walked.is_watched = walked.is_watched
+            && (!os::WATCHES_SINGLE_FOLDERS || inbox.watch(&folder, RecursiveMode::NonRecursive));
+        for entry in std::fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let Some(kind) = entry
+                .file_type()
+                .ok()
+                .filter(|kind| kind.is_dir() || (lists_files && kind.is_file()))
+            else {
+                continue;
+            };
+            let path = entry.path();
+            let relative = path.strip_prefix(top).unwrap_or(&path);
+            if entry.file_name() != ".git"
+                && !rules.matched(relative, kind.is_dir()).is_ignore()
+                && relative != ".mflow/state"
+            {
+                if kind.is_dir() { &mut folders } else { &mut walked.files }.push(path);
+            }
+        }
+    }
+    walked
+}
+
+pub struct Scanned {
+    pub walked: Walked,
+    pub head: Option<String>,
+    pub listed: Vec<RepoPath>,
+    /// Files that differ from the last commit, but are too many or too large to copy in advance.
+    pub skipped: HashSet<RepoPath>,
+    pub problem: Option<mflow_protocol::Error>,
+}
+
+/// `since` is the commit that was checked out at an earlier scan.
+pub fn scan(inbox: &Inbox, top: &Path, is_git: bool, since: Option<&str>) -> Scanned {
+    let mut walked = walk(inbox, top, top, is_git, !is_git);
+    let git = Git::new(top);
+    let head = is_git.then(|| git.resolve("HEAD")).flatten();
+    let relative = |path: PathBuf| RepoPath::from_relative(path.strip_prefix(top).ok()?).ok();
+    let mut paths: Vec<_> =
+        std::mem::take(&mut walked.files).into_iter().filter_map(relative).collect();
+    let mut problem = None;
+    match is_git.then(|| git.uncommitted(None)) {
+        Some(Ok(files)) => paths.extend(files.into_iter().map(|file| file.path)),
+        Some(Err(error)) => problem = Some(error),
+        None => {}
+    }
+    if let (Some(since), Some(head)) = (since, &head) {
+        paths.extend(git.changed_between(since, head));
+    }
+
+    let mut rules = walker(top, is_git).build_matchers().remove(0);
+    paths.retain(|path| !rules.matched(path.to_path(), false).is_ignore());
+    let mut sized: Vec<_> = paths
+        .into_iter()
+        .map(|path| {
+            (top.join(path.to_path()).symlink_metadata().map_or(0, |file| file.len()), path)
+        })
+        .collect();
+    sized.sort_unstable();
+    let (mut listed, mut skipped, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    for (size, path) in sized {
+        bytes += size;
+        if listed.len() < limits::SNAPSHOT_FILES && bytes <= limits::SNAPSHOT_BYTES {
+            listed.push(path);
+        } else {
+            skipped.insert(path);
+        }
+    }
+    Scanned { walked, head, listed, skipped, problem }
+}

@@ -1,0 +1,184 @@
+//! What differs between Linux and macOS, and the little that needs `unsafe`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use mflow_protocol::Timestamp;
+use rustix::process::{Pid, Signal};
+
+use crate::engine::{Process, ProcessInfo};
+
+const HAS_PROC: bool = cfg!(target_os = "linux");
+
+/// inotify watches one folder at a time, and FSEvents a whole tree.
+pub const WATCHES_SINGLE_FOLDERS: bool = cfg!(target_os = "linux");
+
+/// The room for a path in a socket's address, on the system that has less.
+pub const SOCKET_PATH_BYTES: usize = 103;
+
+pub fn now() -> Timestamp {
+    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// A process that is still running.
+pub fn process(pid: u32) -> Option<ProcessInfo> {
+    if HAS_PROC { from_proc(pid) } else { from_ps(&["-p", &pid.to_string()]).pop() }
+}
+
+fn processes() -> Vec<ProcessInfo> {
+    if !HAS_PROC {
+        return from_ps(&["-A"]);
+    }
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| from_proc(entry.file_name().to_str()?.parse().ok()?)).collect()
+}
+
+fn from_proc(pid: u32) -> Option<ProcessInfo> {
+    let mut buffer = [0; 1024];
+    let length = std::io::Read::read(
+        &mut std::fs::File::open(format!("/proc/{pid}/stat")).ok()?,
+        &mut buffer,
+    )
+    .ok()?;
+    let stat = String::from_utf8_lossy(&buffer[..length]);
+    // The name is in brackets, and may hold brackets and spaces itself.
+    let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    let mut fields = rest.split(' ');
+    let (state, parent, started) = (fields.next()?, fields.next()?, fields.nth(17)?);
+    let process = Process { pid, started: started.parse().ok()? };
+    (state != "Z").then_some(ProcessInfo {
+        process,
+        parent: parent.parse().ok()?,
+        name: name.to_owned(),
+    })
+}
+
+fn ps(which: &[&str], columns: &[&str]) -> String {
+    let columns = columns.iter().flat_map(|column| ["-o", column]);
+    let output =
+        Command::new("ps").args(which).args(columns).env("LC_ALL", "C").env("TZ", "UTC").output();
+    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+}
+
+fn from_ps(which: &[&str]) -> Vec<ProcessInfo> {
+    let parse = |line: &str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [pid, parent, state, rest @ ..] = &fields[..] else { return None };
+        let (start, command) = rest.split_at_checked(5)?;
+        let started =
+            u64::from_le_bytes(*blake3::hash(start.concat().as_bytes()).as_bytes().first_chunk()?)
+                >> 11;
+        let name = command.join(" ").rsplit('/').next()?.trim_start_matches('-').to_owned();
+        let process = Process { pid: pid.parse().ok()?, started };
+        (!state.starts_with('Z')).then_some(ProcessInfo {
+            process,
+            parent: parent.parse().ok()?,
+            name,
+        })
+    };
+    ps(which, &["pid=", "ppid=", "state=", "lstart=", "comm="]).lines().filter_map(parse).collect()
+}
+
+/// The words of each running `program` whose working folder is, or may be, inside `folder`.
+pub fn commands_in(program: &str, folder: &Path) -> Vec<Vec<String>> {
+    let running =
+        processes().into_iter().filter(|info| info.name == program).map(|info| info.process.pid);
+    let words = |pid: u32| {
+        if !HAS_PROC {
+            return Some(
+                ps(&["-p", &pid.to_string()], &["args="])
+                    .split_whitespace()
+                    .map(str::to_owned)
+                    .collect(),
+            );
+        }
+        let proc = PathBuf::from(format!("/proc/{pid}"));
+        let line = std::fs::read(proc.join("cmdline")).ok()?;
+        let is_inside = proc.join("cwd").read_link().ok()?.starts_with(folder);
+        is_inside.then(|| String::from_utf8_lossy(&line).split('\0').map(str::to_owned).collect())
+    };
+    running.filter_map(words).collect()
+}
+
+/// The process `pid` and all that descend from it.
+pub fn family(pid: u32) -> Vec<Process> {
+    let (mut family, mut others): (Vec<_>, Vec<_>) =
+        processes().into_iter().partition(|info| info.process.pid == pid);
+    let mut next = 0;
+    while let Some(parent) = family.get(next).map(|info| info.process.pid) {
+        family.extend(others.extract_if(.., |info| info.parent == parent));
+        next += 1;
+    }
+    family.into_iter().map(|info| info.process).collect()
+}
+
+/// Signals `target`, unless its pid has since gone to another process.
+pub fn signal(target: Process, signal: Signal) {
+    let pid = Pid::from_raw(target.pid.cast_signed()).filter(|_| is_running(target));
+    if let Some(pid) = pid {
+        // It may have exited in the meantime, which is as good.
+        let _ = rustix::process::kill_process(pid, signal);
+    }
+}
+
+pub fn is_running(target: Process) -> bool {
+    process(target.pid).is_some_and(|info| info.process == target)
+}
+
+/// Has the command killed if this process is. macOS has no such thing.
+#[allow(unsafe_code, reason = "it runs between fork and exec")]
+pub fn die_with_parent(command: &mut Command) -> &mut Command {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        let arm = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
+        std::os::unix::process::CommandExt::pre_exec(command, arm);
+    }
+    command
+}
+
+/// Cuts this process loose from the terminal and the pipes of whatever started it, which would
+/// otherwise wait for it. Must come before anything is opened.
+#[allow(unsafe_code, reason = "inherited descriptors have no owner to drop")]
+pub fn detach() {
+    // This fails only for a process that leads its group already.
+    let _ = rustix::process::setsid();
+    let entries = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // The listing's own descriptor is in the list, and closed by now.
+    for fd in open.into_iter().filter(|fd| *fd > 2 && Path::new(&format!("/dev/fd/{fd}")).exists())
+    {
+        // SAFETY: it is open, and nothing in this process has been given it.
+        unsafe { rustix::io::close(fd) };
+    }
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    // macOS refuses more than this, whatever its hard limit says.
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240).max(limit.current.unwrap_or(0));
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: Some(wanted), ..limit },
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ps_describes_a_process_as_the_system_does() {
+        let pid = std::process::id();
+        let [listed] = &from_ps(&["-p", &pid.to_string()])[..] else {
+            panic!("ps lists one process")
+        };
+        assert_eq!((listed.process.pid, listed.parent), (pid, std::os::unix::process::parent_id()));
+        assert_eq!(listed.name, process(pid).unwrap().name);
+    }
+
+    #[test]
+    fn a_reused_pid_is_not_the_same_process() {
+        let own = process(std::process::id()).unwrap().process;
+        assert!(is_running(own) && !is_running(Process { started: own.started + 1, ..own }));
+    }
+}

@@ -1,0 +1,43 @@
+//! File content, by hash.
+
+use mflow_protocol::{Result, Timestamp, Version, limits};
+use rusqlite::params;
+
+use super::{Store, corrupt};
+use crate::text::Content;
+
+impl Store {
+    /// Keeps the bytes of `content`, if it has any, and marks them as in use.
+    pub fn keep(&mut self, content: &Content, now: Timestamp) -> Result<()> {
+        let Some(hash) = content.version() else { return Ok(()) };
+        let hash = hash.as_bytes();
+        let known =
+            self.write("UPDATE versions SET used = ?2 WHERE hash = ?1", params![hash, now.0])?;
+        if let (0, Some(bytes)) = (known, content.bytes()) {
+            let data = self.compressor.compress(bytes).expect("the output buffer fits any input");
+            self.write("INSERT INTO blobs (data) VALUES (?1)", [data])?;
+            self.write(
+                "INSERT INTO versions VALUES (?1, last_insert_rowid(), ?2)",
+                params![hash, now.0],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Opaque if its bytes were too large to keep, or have been pruned.
+    pub fn content(&self, version: Version) -> Result<Content> {
+        let Some(hash) = version else { return Ok(Content::ABSENT) };
+        let sql = "SELECT data FROM versions JOIN blobs ON id = blob WHERE hash = ?1";
+        let Some(data) = self.row(sql, [hash.as_bytes()], |row| row.get::<_, Vec<u8>>(0))? else {
+            return Ok(Content::opaque(hash));
+        };
+        let size = zstd::zstd_safe::get_frame_content_size(&data).ok().flatten().unwrap_or(0);
+        let size = usize::try_from(size).unwrap_or(0).min(limits::KEPT_FILE_BYTES);
+        let content =
+            Content::new(zstd::bulk::decompress(&data, size).map_err(|error| corrupt(&error))?);
+        if content.version() != version {
+            return Err(corrupt(&format_args!("version {hash} has other bytes")));
+        }
+        Ok(content)
+    }
+}

@@ -1,0 +1,38 @@
+//! The kept events.
+
+use mflow_protocol::{Event, EventData, EventId, EventKind, Result, Timestamp, limits};
+use rusqlite::params;
+
+use super::{Store, json_at, named_at, to_json};
+
+impl Store {
+    pub fn last_event(&self) -> EventId {
+        self.last_event
+    }
+
+    pub fn add_event(&mut self, time: Timestamp, kind: EventKind, data: &EventData) -> Result<()> {
+        const TRIM_EVERY: u64 = 256;
+        let id = self.last_event.0 + 1;
+        self.write(
+            "INSERT INTO events VALUES (?1, ?2, ?3, ?4)",
+            params![id, time.0, kind.name(), to_json(data)],
+        )?;
+        self.last_event = EventId(id);
+        if id > limits::KEPT_EVENTS && id.is_multiple_of(TRIM_EVERY) {
+            self.write("DELETE FROM events WHERE id <= ?1", [id - limits::KEPT_EVENTS])?;
+        }
+        Ok(())
+    }
+
+    pub fn events(&self, after: EventId) -> Result<Vec<Event>> {
+        let sql = "SELECT id, time, kind, data FROM events WHERE id > ?1 ORDER BY id LIMIT ?2";
+        self.rows(sql, params![after.0, limits::PAGE], |row| {
+            Ok(Event {
+                id: EventId(row.get(0)?),
+                time: Timestamp(row.get(1)?),
+                kind: named_at(row, 2)?,
+                data: json_at(row, 3)?,
+            })
+        })
+    }
+}

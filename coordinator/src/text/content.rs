@@ -1,0 +1,66 @@
+//! One version of a file.
+
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use mflow_protocol::{Hash, Version};
+
+/// A version, and its bytes where they are known and small enough to hold.
+#[derive(Clone, Debug)]
+pub struct Content {
+    version: Version,
+    bytes: Option<Arc<Vec<u8>>>,
+}
+
+impl Content {
+    pub const ABSENT: Self = Self { version: None, bytes: None };
+    /// A file that changed before mflow ever saw it.
+    pub const UNKNOWN: Self = Self::opaque(Hash::from_bytes([0; 32]));
+
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self::hashed(blake3::hash(&bytes), bytes)
+    }
+
+    pub fn hashed(hash: Hash, bytes: Vec<u8>) -> Self {
+        Self { version: Some(hash), bytes: Some(Arc::new(bytes)) }
+    }
+
+    /// A version that is known by its hash alone.
+    pub const fn opaque(hash: Hash) -> Self {
+        Self { version: Some(hash), bytes: None }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn exists(&self) -> bool {
+        self.version.is_some()
+    }
+
+    /// An absent file has no bytes, and reads as empty.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match &self.bytes {
+            Some(bytes) => Some(bytes),
+            None => (!self.exists()).then_some(&[]),
+        }
+    }
+
+    /// The bytes, unless git would call them binary.
+    pub fn text(&self) -> Option<&[u8]> {
+        const SNIFFED: usize = 8000;
+        self.bytes().filter(|bytes| bytes[..bytes.len().min(SNIFFED)].find_byte(0).is_none())
+    }
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        self.version == other.version
+    }
+}
+
+impl From<&str> for Content {
+    fn from(encoded: &str) -> Self {
+        Self::new(mflow_protocol::text::decode(encoded).into_owned())
+    }
+}

@@ -1,0 +1,11 @@
+//! Pure operations on file content: comparing, merging and applying edits.
+
+mod anchor;
+mod content;
+mod diff;
+mod merge;
+
+pub use anchor::{HunkError, Matching, apply_hunks, apply_replacements};
+pub use content::Content;
+pub use diff::{Hunk, hunks, lines, skeleton, unified};
+pub use merge::{Conflict, Merged, merge, merge_text};
