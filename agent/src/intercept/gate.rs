@@ -1,0 +1,245 @@
+//! Resolves a call's paths, and asks the coordinator of each repository that it touches.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use mflow_coordinator::client::{Client, Launcher};
+use mflow_coordinator::os;
+use mflow_coordinator::worktree::{Worktree, resolve};
+use mflow_protocol::{
+    Agent, Call, CallEnd, Code, Error, GitUse, Intent, Milestone, Outcome, Place, Request, Result,
+    Seen, Shape, Shell, Sweep, Target, Verdict, limits,
+};
+
+use super::shell::{self, GitCommand};
+use super::{Action, Ending, ToolCall};
+
+pub struct Gate<'a> {
+    pub agent: &'a Agent,
+    pub cwd: &'a Path,
+    /// Where the session began, which its shell may have left.
+    pub project: Option<&'a Path>,
+    pub home: Option<&'a Path>,
+    pub launcher: &'a Launcher,
+}
+
+/// A call's part in each repository. Nearly always there is one.
+struct Parts<'a> {
+    call: &'a ToolCall,
+    shell: Option<Shell>,
+    parts: Vec<(Worktree, Call)>,
+}
+
+impl Parts<'_> {
+    fn of(&mut self, worktree: Worktree) -> &mut Call {
+        let index =
+            self.parts.iter().position(|(known, _)| known.state == worktree.state).unwrap_or_else(
+                || {
+                    let call = Call {
+                        id: self.call.id.clone(),
+                        tool: self.call.tool.clone(),
+                        root: worktree.root(),
+                        targets: Vec::new(),
+                        shell: self.shell.clone(),
+                        announces: Vec::new(),
+                        delegates: self.call.action == Action::Delegate,
+                    };
+                    self.parts.push((worktree, call));
+                    self.parts.len() - 1
+                },
+            );
+        &mut self.parts[index].1
+    }
+
+    fn add_target(&mut self, path: &Path, intent: Intent) -> Result<()> {
+        let Some(worktree) = Worktree::active_around(path) else { return Ok(()) };
+        let is_folder = matches!(intent, Intent::Delete | Intent::MoveAway) && path.is_dir();
+        if let Some(place) =
+            worktree.place(path, if is_folder { Shape::Folder } else { Shape::File })?
+        {
+            self.of(worktree).targets.push(Target { place, intent });
+        }
+        Ok(())
+    }
+
+    fn add_git(&mut self, git: GitCommand) {
+        let folder = resolve(&git.folder);
+        // In a nested repository, git works on that one.
+        let Some(worktree) =
+            Worktree::active_around(&folder).filter(|active| *active == Worktree::around(&folder))
+        else {
+            return;
+        };
+        let places = |specs: &[shell::Pathspec]| {
+            specs.iter().filter_map(|spec| spec.place(&worktree, &folder)).collect::<Vec<Place>>()
+        };
+        let sweep = git.sweep.map(|sweep| Sweep {
+            places: places(&git.paths),
+            except: places(&git.except),
+            ..sweep
+        });
+        let GitCommand { name, runs_hooks, makes_stash, takes_stash, .. } = git;
+        let git =
+            GitUse { root: worktree.root(), name, sweep, runs_hooks, makes_stash, takes_stash };
+        self.of(worktree).shell.get_or_insert_default().git.push(git);
+    }
+}
+
+impl Gate<'_> {
+    fn parts(&self, call: &ToolCall) -> Result<Vec<(Worktree, Call)>> {
+        let mut parts = Parts { call, shell: None, parts: Vec::new() };
+        let here = || Worktree::active_around(&resolve(self.cwd));
+        match &call.action {
+            Action::Files(files) => {
+                for (path, intent) in files {
+                    parts.add_target(&resolve(&self.cwd.join(path)), intent.clone())?;
+                }
+            }
+            Action::Shell { command, folder } => {
+                let folder = folder
+                    .as_ref()
+                    .map_or_else(|| self.cwd.to_owned(), |folder| self.cwd.join(folder));
+                let effects = shell::analyse(command, &folder, self.home);
+                parts.shell = Some(Shell { may_write: effects.may_write, git: Vec::new() });
+                let ends_in = effects
+                    .ends_in
+                    .as_deref()
+                    .and_then(|folder| Worktree::active_around(&resolve(folder)));
+                if let Some(worktree) =
+                    ends_in.or_else(|| Worktree::active_around(&resolve(&folder)))
+                {
+                    parts.of(worktree).announces = effects.announces;
+                }
+                for (path, intent) in effects.files {
+                    // A word that can't be a path is the shell's to complain about.
+                    let _ = parts.add_target(&path, intent);
+                }
+                effects.git.into_iter().for_each(|git| parts.add_git(git));
+            }
+            Action::Mcp(tool) => here()
+                .into_iter()
+                .for_each(|worktree| parts.of(worktree).announces.push(crate::mcp::words(tool))),
+            Action::Delegate => drop(here().map(|worktree| parts.of(worktree))),
+        }
+        Ok(parts.parts)
+    }
+
+    fn client(&self, worktree: Worktree) -> Client {
+        Client::new(worktree, self.launcher.clone())
+    }
+
+    /// The verdict, and what went wrong if the call goes ahead unguarded.
+    pub fn before(&self, call: &ToolCall) -> (Verdict, Option<Error>) {
+        let (deadline, give_up) =
+            (os::now() + limits::HOOK_WAIT, Instant::now() + limits::HOOK_DEADLINE);
+        let mut verdict = Verdict::default();
+        let asked = self.parts(call).and_then(|parts| {
+            for (worktree, call) in parts {
+                let request = Request::Begin { agent: self.agent.clone(), call, deadline };
+                let answer: Verdict =
+                    match self.client(worktree).ask_within(&request, Some(left(give_up))) {
+                        Err(error) if error.code == Code::Inactive => continue,
+                        answer => answer?,
+                    };
+                verdict.notes.extend(answer.notes);
+                verdict.refusal = answer.refusal;
+                if verdict.refusal.is_some() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        let writes = matches!(&call.action, Action::Files(files) if files.iter().any(|(_, intent)| intent.writes()));
+        match asked {
+            // The shell stays open, since it is the way to put things right.
+            Err(error) if writes => (Verdict { refusal: Some(unguarded(&error)), ..verdict }, None),
+            asked => (verdict, asked.err()),
+        }
+    }
+
+    pub fn after(&self, call: &ToolCall, ending: &Ending) -> (Verdict, Option<Error>) {
+        let give_up = Instant::now() + limits::HOOK_DEADLINE;
+        let mut verdict = Verdict::default();
+        let told = self.parts(call).and_then(|parts| {
+            let has_reads = parts
+                .iter()
+                .flat_map(|(_, call)| &call.targets)
+                .any(|target| !target.intent.writes());
+            let is_shell = matches!(call.action, Action::Shell { .. });
+            let mut worktrees: Vec<_> = parts.into_iter().map(|(worktree, _)| worktree).collect();
+            let written = ending.written.as_ref().map(|path| resolve(&self.cwd.join(path)));
+            add_worktrees(
+                &mut worktrees,
+                self.project.filter(|_| is_shell).map(resolve).into_iter().chain(written.clone()),
+            );
+            for worktree in worktrees {
+                let place = written
+                    .as_ref()
+                    .map(|path| worktree.place(path, Shape::File))
+                    .transpose()?
+                    .flatten();
+                let end = CallEnd {
+                    id: call.id.clone(),
+                    // A command that exits with an error has still run.
+                    outcome: if is_shell && matches!(ending.seen, Seen::Output(_)) {
+                        Outcome::Done
+                    } else {
+                        ending.outcome
+                    },
+                    seen: if has_reads { ending.seen.clone() } else { Seen::Nothing },
+                    ran_for: ending.ran_for,
+                    actual: place
+                        .map(|place| Target { place, intent: Intent::Amend })
+                        .into_iter()
+                        .collect(),
+                };
+                let request =
+                    Request::End { agent: self.agent.clone(), root: worktree.root(), end };
+                verdict.notes.extend(
+                    self.client(worktree)
+                        .ask_within::<Verdict>(&request, Some(left(give_up)))?
+                        .notes,
+                );
+            }
+            Ok(())
+        });
+        (verdict, told.err())
+    }
+
+    pub fn reached(&self, milestone: Milestone) -> Result<()> {
+        /// Nothing waits for a lease here, so a person shouldn't wait long for a stuck coordinator.
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let mut worktrees = Vec::new();
+        add_worktrees(&mut worktrees, [self.cwd].into_iter().chain(self.project).map(resolve));
+        worktrees.into_iter().try_for_each(|worktree| {
+            let request =
+                Request::Reached { agent: self.agent.clone(), root: worktree.root(), milestone };
+            self.client(worktree).ask_within(&request, Some(PATIENCE))
+        })
+    }
+}
+
+fn add_worktrees(worktrees: &mut Vec<Worktree>, paths: impl Iterator<Item = PathBuf>) {
+    for worktree in paths.filter_map(|path| Worktree::active_around(&path)) {
+        if worktrees.iter().all(|known| known.state != worktree.state) {
+            worktrees.push(worktree);
+        }
+    }
+}
+
+fn left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}
+
+fn unguarded(error: &Error) -> String {
+    let way_out = match error.code {
+        Code::Usage | Code::Limit => "",
+        _ => {
+            " `mflow doctor` explains more, and the user can switch mflow off with `mflow deactivate`."
+        }
+    };
+    format!(
+        "mflow refused this call because it can't guard the write: {error}.\nNext: {}.{way_out}",
+        error.hint
+    )
+}

@@ -1,0 +1,81 @@
+//! Works out what a shell command will read and write, as far as its text tells.
+//!
+//! It never guesses: what can't be parsed or evaluated passes, and is left to the file watcher.
+
+mod args;
+mod git;
+mod programs;
+#[cfg(test)]
+mod tests;
+mod walk;
+mod words;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use mflow_protocol::{Intent, limits};
+
+pub use git::{GitCommand, Pathspec};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Effects {
+    /// Resolved paths, with at most one write each.
+    pub files: Vec<(PathBuf, Intent)>,
+    pub git: Vec<GitCommand>,
+    /// The words of its mflow commands that act as an agent.
+    pub announces: Vec<Vec<String>>,
+    /// It runs something that is not known to be harmless.
+    pub may_write: bool,
+    /// Where its last such program runs.
+    pub ends_in: Option<PathBuf>,
+}
+
+impl Effects {
+    fn unknown() -> Self {
+        Self { may_write: true, ..Self::default() }
+    }
+}
+
+pub fn analyse(command: &str, cwd: &Path, home: Option<&Path>) -> Effects {
+    const SHORT: usize = 1024;
+    const FEW_BRACKETS: usize = 6;
+    const STACK: usize = 1 << 30;
+    const LONGEST_PARSE: Duration = Duration::from_secs(2);
+    if command.len() > limits::SHELL_BYTES {
+        return Effects::unknown();
+    }
+    let is_simple =
+        command.len() <= SHORT && command.matches(['(', '{', '[', '`']).count() <= FEW_BRACKETS;
+    let (command, cwd, home) = (command.to_owned(), cwd.to_owned(), home.map(Path::to_owned));
+    let work = move || one_write_each(walk::Walk::run(&command, cwd, home));
+    if is_simple {
+        return std::panic::catch_unwind(work).unwrap_or_else(|_| Effects::unknown());
+    }
+    // The parser recurses and backtracks, so deep nesting gets a deep stack and a time limit.
+    let (sender, receiver) = std::sync::mpsc::sync_channel(1);
+    let _ = std::thread::Builder::new().stack_size(STACK).spawn(move || sender.send(work()));
+    receiver.recv_timeout(LONGEST_PARSE).unwrap_or_else(|_| Effects::unknown())
+}
+
+/// Of several writes to one file, the first says what is at stake, and the result can't be told.
+fn one_write_each(mut effects: Effects) -> Effects {
+    let (all_writes, mut files): (Vec<_>, Vec<_>) =
+        effects.files.into_iter().partition(|(_, intent)| intent.writes());
+    let mut writes = BTreeMap::new();
+    for (path, intent) in all_writes {
+        let builds_on_file = |intent: &Intent| matches!(intent, Intent::Amend | Intent::Patch(_));
+        let combine = |earlier: &mut Intent| {
+            *earlier = if builds_on_file(earlier) && builds_on_file(&intent) {
+                Intent::Amend
+            } else {
+                Intent::Replace(None)
+            };
+        };
+        writes.entry(path).and_modify(combine).or_insert(intent);
+    }
+    files.extend(writes);
+    // So many files are a sweep by a script, in effect.
+    effects.files = if files.len() > limits::PATHS_PER_REQUEST.most { Vec::new() } else { files };
+    effects
+}

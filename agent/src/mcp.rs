@@ -1,0 +1,262 @@
+//! `mflow mcp`: mflow's commands as tools. It is the way in from a sandbox whose shell can't reach
+//! the coordinator. This is the only module that knows the MCP library.
+
+use std::path::{Path, PathBuf};
+
+use mflow_coordinator::client::{Client, CommitRequest, Launcher, new_id};
+use mflow_coordinator::os;
+use mflow_coordinator::worktree::Worktree;
+use mflow_protocol::time::parse_duration;
+use mflow_protocol::{
+    AgentId, Caller, Error, LeaseInfo, LeaseKind, LockRequest, Request, Result, Rewrite, Selection,
+    limits,
+};
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::{ServerHandler, ServiceExt, schemars, tool, tool_handler, tool_router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// The tools that act as the calling agent, whose before-hook says who that is.
+pub const ACTING_TOOLS: [&str; 6] = ["apply_patch", "changes", "claim", "commit", "undo", "unlock"];
+
+/// What the before-hook announces, and the server then presents.
+pub fn words(tool: &str) -> Vec<String> {
+    vec!["mcp".to_owned(), tool.to_owned()]
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub worktree: Worktree,
+    /// Relative paths start here.
+    pub cwd: PathBuf,
+    pub name: Option<AgentId>,
+    pub launcher: Launcher,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Claim {
+    /// Files, folders or globs. `*` does not cross `/`; `**` does.
+    paths: Vec<String>,
+    /// Shown to whoever the claim stops.
+    reason: Option<String>,
+    /// Like `10m`. The default is 30m.
+    duration: Option<String>,
+    /// How long to wait if someone else holds it, like `20s`. The default is not to wait.
+    wait: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Unlock {
+    /// As they were claimed. Leave it out to free all of yours.
+    #[serde(default)]
+    paths: Vec<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Patch {
+    /// A unified diff, or a text from `*** Begin Patch` to `*** End Patch`.
+    patch: String,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Commit {
+    message: String,
+    /// Only your edits to these files or folders.
+    #[serde(default)]
+    paths: Vec<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Undo {
+    /// How many of your latest edits. The default is 1, unless `paths`, `turn` or `all` is given.
+    last: Option<std::num::NonZeroUsize>,
+    /// Only your edits to these files or folders.
+    #[serde(default)]
+    paths: Vec<String>,
+    /// All of your latest turn's edits.
+    #[serde(default)]
+    turn: bool,
+    /// All of your edits.
+    #[serde(default)]
+    all: bool,
+}
+
+#[tool_router]
+impl Server {
+    #[tool(
+        description = "Who is at work in this repository, and what is locked.",
+        annotations(read_only_hint = true)
+    )]
+    async fn status(&self) -> CallToolResult {
+        self.run("status", |_, client, _| Ok(json!(client.status()?))).await
+    }
+
+    #[tool(
+        description = "The locks and claims that are held or awaited.",
+        annotations(read_only_hint = true)
+    )]
+    async fn locks(&self) -> CallToolResult {
+        self.run("locks", |_, client, _| Ok(json!({ "items": client.leases()? }))).await
+    }
+
+    #[tool(
+        description = "What others have changed in the files that you have read, with diffs.",
+        annotations(read_only_hint = true)
+    )]
+    async fn changes(&self) -> CallToolResult {
+        self.run("changes", |_, client, caller| {
+            let report: String =
+                client.ask(&Request::Unseen { caller, root: client.worktree.root() })?;
+            Ok(json!(if report.is_empty() {
+                "Nothing that you have read has changed since."
+            } else {
+                &report
+            }))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Keep other agents from editing some paths during a longer change. Single edits are protected without this.",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn claim(&self, Parameters(claim): Parameters<Claim>) -> CallToolResult {
+        self.run("claim", move |cwd, client, caller| {
+            if claim.paths.is_empty() {
+                return Err(Error::usage("`paths` is empty").hint("name a file, folder or glob"));
+            }
+            let places = claim
+                .paths
+                .iter()
+                .map(|path| client.worktree.globbed(cwd, Path::new(path)))
+                .collect::<Result<_>>()?;
+            let duration =
+                claim.duration.as_deref().map_or(Ok(limits::DEFAULT_CLAIM), parse_duration)?;
+            let deadline =
+                claim.wait.as_deref().map(parse_duration).transpose()?.map(|wait| os::now() + wait);
+            Ok(json!(client.lock(LockRequest {
+                deadline,
+                reason: claim.reason,
+                ..LockRequest::new(new_id(), caller, LeaseKind::Claim, places, duration)
+            })?))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Free your claims.",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn unlock(&self, Parameters(unlock): Parameters<Unlock>) -> CallToolResult {
+        self.run("unlock", move |cwd, client, caller| {
+            let freed: Vec<LeaseInfo> = client.unlock(caller, cwd, &unlock.paths, false)?;
+            Ok(json!({ "items": freed }))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Apply a patch to any number of files, all or nothing, without overwriting anyone's edits."
+    )]
+    async fn apply_patch(&self, Parameters(Patch { patch }): Parameters<Patch>) -> CallToolResult {
+        self.run("apply_patch", move |cwd, client, caller| {
+            let files = mflow_coordinator::patch::place(&patch, &client.worktree, cwd)?;
+            Ok(json!(client.rewrite(caller, Vec::new(), Rewrite::Patch(files))?))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Make a git commit of only your own edits, leaving other agents' work uncommitted."
+    )]
+    async fn commit(&self, Parameters(commit): Parameters<Commit>) -> CallToolResult {
+        self.run("commit", move |cwd, client, caller| {
+            let selection = client.worktree.selection(cwd, &commit.paths)?;
+            Ok(json!(client.commit(CommitRequest {
+                caller,
+                inside: Vec::new(),
+                selection,
+                message: commit.message,
+                runs_hooks: true
+            })?))
+        })
+        .await
+    }
+
+    #[tool(description = "Take back your own edits, keeping what other agents have done since.")]
+    async fn undo(&self, Parameters(undo): Parameters<Undo>) -> CallToolResult {
+        self.run("undo", move |cwd, client, caller| {
+            let agent: AgentId = client.ask(&Request::Identify(caller))?;
+            let is_open_ended = undo.turn || undo.all || !undo.paths.is_empty();
+            let selection = Selection {
+                agent: Some(agent.as_str().to_owned()),
+                last: undo.last.map(Into::into).or((!is_open_ended).then_some(1)),
+                turn: undo.turn,
+                ..client.worktree.selection(cwd, &undo.paths)?
+            };
+            Ok(json!(client.rewrite(Caller::Named(agent), Vec::new(), Rewrite::Undo(selection))?))
+        })
+        .await
+    }
+}
+
+#[tool_handler(
+    name = "mflow",
+    instructions = "Other agents may be working in this repository. Your edits are protected automatically. Use `commit` and `undo` in place of git commands that would take their work too."
+)]
+impl ServerHandler for Server {}
+
+impl Server {
+    /// Each call has a connection and a thread of its own, so that one that waits holds up no other.
+    async fn run(
+        &self,
+        tool: &str,
+        work: impl FnOnce(&Path, &mut Client, Caller) -> Result<Value> + Send + 'static,
+    ) -> CallToolResult {
+        let Self { worktree, cwd, name, launcher } = self.clone();
+        let caller = name.map_or_else(
+            || Caller::Process { words: words(tool), parent: std::os::unix::process::parent_id() },
+            Caller::Named,
+        );
+        let done = tokio::task::spawn_blocking(move || {
+            work(&cwd, &mut Client::new(worktree, launcher), caller)
+        })
+        .await;
+        match done.unwrap_or_else(|panic| {
+            Err(Error::new(mflow_protocol::Code::Internal, panic.to_string()))
+        }) {
+            Ok(Value::String(text)) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            Ok(value) => CallToolResult::structured(value),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(format!(
+                "{error}\nNext: {}.",
+                error.hint
+            ))]),
+        }
+    }
+
+    /// Serves on stdin and stdout until the client leaves.
+    pub fn run_on_stdio(self) -> Result<()> {
+        let broken = |error: &dyn std::fmt::Display| {
+            Error::unavailable(format!("the MCP session failed: {error}"))
+                .hint("`mflow mcp` is meant to be run by an MCP client")
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| broken(&error))?;
+        let served = runtime.block_on(async {
+            let session =
+                self.serve(rmcp::transport::stdio()).await.map_err(|error| broken(&error))?;
+            session.waiting().await.map(drop).map_err(|error| broken(&error))
+        });
+        // A call that still waits for a lease has nobody left to answer.
+        runtime.shutdown_background();
+        served
+    }
+}
