@@ -1,0 +1,211 @@
+//! The journal's commands, and `apply-patch`.
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use mflow_coordinator::client::CommitRequest;
+use mflow_coordinator::files::{failed, read_bounded};
+use mflow_coordinator::patch;
+use mflow_protocol::{
+    AgentId, BlameLine, Change, ChangeId, Code, Error, FileDiff, Request, Result, Rewrite,
+    Selection, limits, text,
+};
+use serde_json::json;
+
+use crate::args::Select;
+use crate::context::{Context, has_piped_input};
+use crate::output::{BAD, BOLD, DIM, GOOD, Output, clock, paint, table};
+
+fn selection(context: &Context, select: &Select) -> Result<Selection> {
+    Ok(Selection {
+        agent: select.agent.clone(),
+        changes: select.changes.iter().copied().map(ChangeId).collect(),
+        last: select.last.map(Into::into),
+        turn: select.turn,
+        ..context.worktree.selection(&context.cwd, &select.paths)?
+    })
+}
+
+fn author(agent: Option<&AgentId>) -> String {
+    agent.map_or_else(|| "unknown author".to_owned(), ToString::to_string)
+}
+
+fn verb(change: &Change) -> &'static str {
+    match (change.before, change.after) {
+        (None, _) => "created",
+        (_, None) => "deleted",
+        _ => "changed",
+    }
+}
+
+pub fn log(context: &Context, select: &Select, kept: bool, out: &mut Output) -> Result<u8> {
+    let changes: Vec<Change> = context.client().pages(
+        Selection { kept, ..selection(context, select)? },
+        Request::Log,
+        |change: &Change| change.id,
+    )?;
+    let row = |change: &Change| {
+        let state = match (change.settled, change.kind.is_applied()) {
+            (true, true) => "undone",
+            (true, false) => "restored",
+            (false, true) if change.before.and(change.after).is_none() => verb(change),
+            (false, _) => "",
+        };
+        vec![
+            change.id.to_string(),
+            clock(change.time),
+            change.kind.name().to_owned(),
+            author(change.agent.as_ref()),
+            change.path.to_string(),
+            paint(DIM, state),
+        ]
+    };
+    Ok(out.items("journal.log", &changes, "No change is on record.", || {
+        table(0, changes.iter().map(row))
+    }))
+}
+
+/// A terminal gets text that is safe to show. A pipe or a file gets the bytes, for another program.
+fn print_content(content: &str, out: &mut Output, for_terminal: impl FnOnce(&str) -> String) {
+    match std::io::stdout().is_terminal() {
+        _ if out.is_json => {}
+        true => out.say(&for_terminal(&text::printable(&content.replace("\r\n", "\n")))),
+        false => out.raw(&text::decode(content)),
+    }
+}
+
+fn colour_diff(diff: &str) -> String {
+    let style = |line: &str| match line.as_bytes() {
+        [b'#', ..] | [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] => BOLD,
+        [b'@', ..] => DIM,
+        [b'+', ..] => GOOD,
+        [b'-', ..] => BAD,
+        _ => anstyle::Style::new(),
+    };
+    diff.lines().map(|line| paint(style(line), line) + "\n").collect()
+}
+
+pub fn diff(context: &Context, select: &Select, out: &mut Output) -> Result<u8> {
+    let mut diffs =
+        context
+            .client()
+            .pages(selection(context, select)?, Request::Diff, |diff: &FileDiff| diff.change.id)?;
+    diffs.reverse();
+    for FileDiff { change, diff } in diffs.iter().filter(|_| !out.is_json).collect::<Vec<_>>() {
+        let heading = format!(
+            "# change {}: {} by {}, {}\n",
+            change.id,
+            change.kind.name(),
+            author(change.agent.as_ref()),
+            clock(change.time)
+        );
+        print_content(&(heading + diff), out, colour_diff);
+    }
+    Ok(out.items("journal.diff", &diffs, "No change is on record.", String::new))
+}
+
+pub fn unseen(context: &Context, out: &mut Output) -> Result<u8> {
+    let report: String = context
+        .client()
+        .ask(&Request::Unseen { caller: context.caller(), root: context.worktree.root() })?;
+    if report.is_empty() {
+        out.comment("Nothing that you have read has changed since.");
+    }
+    Ok(out.result("journal.unseen", &json!({ "report": report }), || colour_diff(&report)))
+}
+
+pub fn show(context: &Context, change: u64, out: &mut Output) -> Result<u8> {
+    let content: String = context.client().ask(&Request::Show(ChangeId(change)))?;
+    print_content(&content, out, str::to_owned);
+    Ok(out.result("journal.show", &json!({ "id": change, "content": content }), String::new))
+}
+
+pub fn blame(context: &Context, path: &Path, out: &mut Output) -> Result<u8> {
+    let lines: Vec<BlameLine> =
+        context.client().ask(&Request::Blame(context.worktree.named(&context.cwd, path)?))?;
+    let row = |line: &BlameLine| {
+        let (change, who) = line.change.map_or_else(
+            || ("-".to_owned(), "-".to_owned()),
+            |id| (id.to_string(), author(line.agent.as_ref())),
+        );
+        vec![
+            paint(DIM, change),
+            who,
+            paint(DIM, line.line),
+            text::printable(&line.text).into_owned(),
+        ]
+    };
+    Ok(out.items("journal.blame", &lines, "The file is empty.", || table(0, lines.iter().map(row))))
+}
+
+fn rewrite(context: &Context, name: &str, rewrite: Rewrite, out: &mut Output) -> Result<u8> {
+    let applied =
+        context.client().rewrite(context.caller(), context.enclosing_leases(), rewrite)?;
+    applied.notes.iter().for_each(|note| out.comment(note));
+    let line = |change: &Change| {
+        format!(
+            "{} {} {}\n",
+            verb(change),
+            change.path,
+            paint(DIM, format_args!("(change {})", change.id))
+        )
+    };
+    Ok(out.result(name, &json!({ "items": applied.changes, "notes": applied.notes }), || {
+        match &applied.changes[..] {
+            [] => "The files were already so.".to_owned(),
+            changes => changes.iter().map(line).collect(),
+        }
+    }))
+}
+
+pub fn undo(context: &Context, select: &Select, out: &mut Output) -> Result<u8> {
+    let mut selection = selection(context, select)?;
+    if select.is_empty() {
+        selection.last = Some(1);
+    }
+    rewrite(context, "edit.undone", Rewrite::Undo(selection), out)
+}
+
+pub fn restore(context: &Context, change: u64, force: bool, out: &mut Output) -> Result<u8> {
+    rewrite(context, "edit.restored", Rewrite::Restore { change: ChangeId(change), force }, out)
+}
+
+pub fn apply_patch(context: &Context, file: Option<&Path>, out: &mut Output) -> Result<u8> {
+    let bytes = match file.filter(|file| *file != Path::new("-")) {
+        Some(file) => std::fs::File::open(context.cwd.join(file))
+            .and_then(|file| read_bounded(file, limits::PAYLOAD_BYTES)),
+        None if has_piped_input() => read_bounded(std::io::stdin().lock(), limits::PAYLOAD_BYTES),
+        None => {
+            return Err(Error::usage("no patch was given").hint("name a file, or pipe the patch in"));
+        }
+    };
+    let bytes = bytes.map_err(|error| {
+        failed(Code::Usage, "read", file.unwrap_or(Path::new("stdin")), &error)
+    })??;
+    let files = patch::place(&text::encode(&bytes), &context.worktree, &context.cwd)?;
+    rewrite(context, "edit.applied", Rewrite::Patch(files), out)
+}
+
+pub fn commit(
+    context: &Context,
+    select: &Select,
+    message: &[String],
+    runs_hooks: bool,
+    out: &mut Output,
+) -> Result<u8> {
+    let (caller, inside, message) =
+        (context.caller(), context.enclosing_leases(), message.join("\n\n"));
+    let commit = context.client().commit(CommitRequest {
+        caller,
+        inside,
+        selection: selection(context, select)?,
+        message,
+        runs_hooks,
+    })?;
+    if !commit.output.is_empty() {
+        out.comment(commit.output.trim_end());
+    }
+    Ok(out.result("commit.created", &commit, || {
+        format!("Committed {} as {}.", text::some_of(&commit.paths), &commit.id[..12])
+    }))
+}

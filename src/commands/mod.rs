@@ -1,0 +1,77 @@
+//! One module for each group of commands. Each returns its exit status.
+
+mod coordinator;
+mod demo;
+mod events;
+mod health;
+mod history;
+pub mod hook;
+mod locks;
+mod setup;
+mod status;
+
+use clap::CommandFactory;
+use mflow_protocol::{LeaseKind, Result};
+
+use crate::args::{Cli, Command};
+use crate::context::{Context, LAUNCHER};
+use crate::output::Output;
+
+pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
+    let context = Context::new(cli.folder.as_deref(), cli.name)?;
+    match cli.command {
+        Command::Demo { agents } => demo::run(agents, out),
+        Command::Activate { harness } => setup::activate(&context.innermost(), &harness, out),
+        Command::Deactivate => setup::deactivate(&context.innermost(), out),
+        Command::Remove { purge } => setup::remove(&context.innermost(), purge, out),
+        Command::Start => setup::start(&context.innermost(), out),
+        Command::Stop => setup::stop(&context, out),
+        Command::Status => status::status(&context, out),
+        Command::Doctor => status::doctor(&context, out),
+
+        Command::Lock { paths, flags, command } if command.is_empty() => {
+            locks::take(&context, LeaseKind::Lock, &paths, &flags, out)
+        }
+        Command::Lock { paths, flags, command } => {
+            locks::hold(&context, &paths, &flags, &command, out)
+        }
+        Command::Claim { globs, flags } => {
+            locks::take(&context, LeaseKind::Claim, &globs, &flags, out)
+        }
+        Command::Unlock { names, force } => locks::unlock(&context, &names, force, out),
+        Command::Locks => locks::list(&context, out),
+        Command::Events { follow, since } => {
+            events::run(&context, follow, since.unwrap_or_default(), out)
+        }
+
+        Command::Log { select, kept } => history::log(&context, &select, kept, out),
+        Command::Diff { unseen: true, .. } => history::unseen(&context, out),
+        Command::Diff { select, .. } => history::diff(&context, &select, out),
+        Command::Show { change } => history::show(&context, change, out),
+        Command::Blame { path } => history::blame(&context, &path, out),
+        Command::Undo { select } => history::undo(&context, &select, out),
+        Command::Restore { change, force } => history::restore(&context, change, force, out),
+        Command::Commit { message, no_verify, select } => {
+            history::commit(&context, &select, &message, !no_verify, out)
+        }
+        Command::ApplyPatch { file } => history::apply_patch(&context, file.as_deref(), out),
+
+        Command::Hook { harness } => Ok(hook::run(harness, Some(context.cwd))),
+        Command::Mcp => {
+            let server = mflow_agent::mcp::Server {
+                name: context.name(),
+                worktree: context.worktree,
+                cwd: context.cwd,
+                launcher: LAUNCHER,
+            };
+            server.run_on_stdio().map(|()| 0)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mflow", &mut script);
+            out.raw(&script);
+            Ok(0)
+        }
+        Command::Coordinator => Ok(coordinator::run(context)),
+    }
+}

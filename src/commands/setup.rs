@@ -1,0 +1,150 @@
+//! Switching mflow on and off.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use mflow_agent::Harness;
+use mflow_coordinator::config::Config;
+use mflow_coordinator::files::{failed, shown};
+use mflow_protocol::{Code, Error, Request, Result, Status, text};
+use serde_json::json;
+
+use crate::context::{Context, folder_in};
+use crate::output::{GOOD, Output, WARN, paint};
+
+fn named_harnesses(names: &[String]) -> Result<BTreeSet<Harness>> {
+    let mut harnesses = BTreeSet::new();
+    for name in names {
+        match name.trim().to_lowercase().as_str() {
+            "all" => harnesses.extend(Harness::ALL),
+            "none" => {}
+            name => drop(harnesses.insert(name.parse()?)),
+        }
+    }
+    Ok(harnesses)
+}
+
+fn check_place(context: &Context) -> Result<()> {
+    let top = &context.worktree.top;
+    let is_everything = top.parent().is_none()
+        || folder_in("HOME").and_then(|home| home.canonicalize().ok()).as_ref() == Some(top);
+    if is_everything && context.worktree.git_common.is_none() {
+        return Err(Error::usage(format!(
+            "{} is not a project, and mflow would journal all that is in it",
+            shown(top)
+        ))
+        .hint("change to a project's folder, or name one with -C"));
+    }
+    Config::load(top).map(drop)
+}
+
+/// Returns once the worktree is watched, so that whatever happens next is on record.
+fn switch_on(context: &Context) -> Result<Status> {
+    context.worktree.state.switch(true)?;
+    let mut client = context.client();
+    client.ask::<()>(&Request::CatchUp(context.worktree.root()))?;
+    client.status()
+}
+
+fn listed(verb: &str, context: &Context, files: &[PathBuf]) -> String {
+    files
+        .iter()
+        .map(|file| {
+            format!(
+                "  {verb} {}\n",
+                shown(file.strip_prefix(&context.worktree.top).unwrap_or(file))
+            )
+        })
+        .collect()
+}
+
+fn as_json(files: &[PathBuf]) -> Vec<String> {
+    files.iter().map(|file| text::from_path(file)).collect()
+}
+
+pub fn activate(context: &Context, names: &[String], out: &mut Output) -> Result<u8> {
+    let (worktree, installer) = (&context.worktree, context.installer()?);
+    let named = named_harnesses(names)?;
+    check_place(context)?;
+    let installed =
+        installer.install(worktree, &if names.is_empty() { installer.found() } else { named })?;
+    let status = switch_on(context)?;
+    let hooked = installer.chosen(worktree)?;
+    let data = json!({
+        "root": worktree.root(), "harnesses": hooked, "files": as_json(&installed.written), "steps": installed.steps, "coordinator": { "pid": status.pid },
+    });
+    Ok(out.result("mflow.activated", &data, || {
+        let names = hooked.iter().map(|harness| format!("{harness}{}", if harness.is_experimental() { " (experimental)" } else { "" }));
+        let hooks = match names.collect::<Vec<_>>().join(", ") {
+            none if none.is_empty() => "No harness is hooked. Name yours with --harness, as in `mflow activate --harness claude`.".to_owned(),
+            names => format!("Hooked: {names}. Restart any session that is already open."),
+        };
+        let steps: String = installed.steps.iter().map(|step| format!("{} {}\n", paint(WARN, "To do:"), text::one_line(step))).collect();
+        format!("{} in {}\n{}{hooks}\n{steps}", paint(GOOD, "mflow is on"), worktree.root(), listed("wrote", context, &installed.written))
+    }))
+}
+
+pub fn start(context: &Context, out: &mut Output) -> Result<u8> {
+    check_place(context)?;
+    let pid = switch_on(context)?.pid;
+    Ok(out.result("coordinator.started", &json!({ "coordinator": { "pid": pid } }), || {
+        format!("The coordinator is running, as process {pid}.")
+    }))
+}
+
+pub fn stop(context: &Context, out: &mut Output) -> Result<u8> {
+    let was_running = context.client().stop()?;
+    Ok(out.result("coordinator.stopped", &json!({ "wasRunning": was_running }), || {
+        if was_running {
+            "Stopped. The next call starts it again; `mflow deactivate` switches mflow off."
+        } else {
+            "No coordinator was running."
+        }
+        .to_owned()
+    }))
+}
+
+/// Works with a coordinator that is stuck, since it is the way out of that.
+fn switch_off(context: &Context, out: &Output) -> Result<()> {
+    context.worktree.state.switch(false)?;
+    if let Err(error) = context.client().stop() {
+        out.comment(&format!("mflow is off, but {error}."));
+    }
+    Ok(())
+}
+
+pub fn deactivate(context: &Context, out: &mut Output) -> Result<u8> {
+    switch_off(context, out)?;
+    let root = context.worktree.root();
+    Ok(out.result("mflow.deactivated", &json!({ "root": root }), || {
+        format!("mflow is off in {root}. Its hooks stay, and do nothing.")
+    }))
+}
+
+pub fn remove(context: &Context, purge: bool, out: &mut Output) -> Result<u8> {
+    let state = context.worktree.state.path();
+    switch_off(context, out)?;
+    let restored = context.installer()?.remove(&context.worktree)?;
+    if purge && state.exists() {
+        std::fs::remove_dir_all(state)
+            .map_err(|error| failed(Code::Unavailable, "delete", state, &error))?;
+        // In a plain folder, `.mflow` goes too unless it holds a config.
+        let _ = state.parent().filter(|parent| parent.ends_with(".mflow")).map(std::fs::remove_dir);
+    }
+    let kept = state.exists().then(|| shown(state));
+    Ok(out.result(
+        "mflow.removed",
+        &json!({ "files": as_json(&restored), "journal": kept }),
+        || {
+            let journal = kept.as_ref().map(|state| {
+                format!("The journal is kept in {state}; `mflow remove --purge` deletes it.")
+            });
+            format!(
+                "mflow is removed from {}\n{}{}",
+                context.worktree.root(),
+                listed("restored", context, &restored),
+                journal.unwrap_or_default()
+            )
+        },
+    ))
+}

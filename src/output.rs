@@ -1,0 +1,182 @@
+//! Results go to stdout and commentary to stderr, as text or as one JSON object a line.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use mflow_coordinator::os;
+use mflow_protocol::{Error, Event, Timestamp, text};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub struct Output {
+    pub is_json: bool,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        Self { is_json }
+    }
+
+    /// Bytes exactly as they are.
+    pub fn raw(&mut self, bytes: &[u8]) {
+        let mut stdout = std::io::stdout().lock();
+        end_if_unread(stdout.write_all(bytes).and_then(|()| stdout.flush()));
+    }
+
+    /// Text for people, which must be safe to print already. Colour is dropped where it isn't wanted.
+    pub fn say(&mut self, text: &str) {
+        if !self.is_json && !text.is_empty() {
+            end_if_unread(writeln!(anstream::stdout().lock(), "{}", text.trim_end_matches('\n')));
+        }
+    }
+
+    pub fn comment(&self, text: &str) {
+        if !self.is_json {
+            let _ = writeln!(anstream::stderr(), "{}", text::printable(text));
+        }
+    }
+
+    fn envelope(
+        &mut self,
+        kind: &str,
+        name: &str,
+        id: &str,
+        time: Timestamp,
+        data: &impl Serialize,
+    ) {
+        let envelope = json!({
+            "protocol": "mflow.cli.v1", "kind": kind, "event": name, "eventID": id, "timestamp": time, "sessionID": null, "data": data,
+        });
+        self.raw(format!("{envelope}\n").as_bytes());
+    }
+
+    /// Results are not in the kept history, and their ids can't be taken for a place in it.
+    fn own_envelope(&mut self, kind: &str, name: &str, data: &impl Serialize) {
+        self.envelope(kind, name, &format!("evt_r{:016x}", rand::random::<u64>()), os::now(), data);
+    }
+
+    /// A command's last word. Returns its exit status.
+    pub fn result(
+        &mut self,
+        name: &str,
+        data: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> u8 {
+        if self.is_json {
+            self.own_envelope("result", name, data)
+        } else {
+            self.say(&text())
+        }
+        0
+    }
+
+    pub fn items<T: Serialize>(
+        &mut self,
+        name: &str,
+        items: &[T],
+        if_none: &str,
+        text: impl FnOnce() -> String,
+    ) -> u8 {
+        if items.is_empty() {
+            self.comment(if_none);
+        }
+        #[derive(Serialize)]
+        struct Listing<'a, T> {
+            items: &'a [T],
+        }
+        self.result(
+            name,
+            &Listing { items },
+            || if items.is_empty() { String::new() } else { text() },
+        )
+    }
+
+    pub fn event(&mut self, event: &Event, text: impl FnOnce() -> String) {
+        if self.is_json {
+            self.envelope(
+                "event",
+                event.kind.name(),
+                &event.id.to_string(),
+                event.time,
+                &event.data,
+            )
+        } else {
+            self.say(&text())
+        }
+    }
+
+    /// `data` is an object of whatever else a script should know. Returns the exit status.
+    pub fn fail(&mut self, error: &Error, mut data: Value) -> u8 {
+        if self.is_json {
+            (data["code"], data["message"], data["hint"]) =
+                (json!(error.code), json!(error.message), json!(error.hint));
+            self.own_envelope("error", "error", &data);
+        } else {
+            let (message, hint) = (text::printable(&error.message), text::printable(&error.hint));
+            let _ = writeln!(
+                anstream::stderr(),
+                "{} {message}\n{} {hint}",
+                paint(BAD.bold(), "error:"),
+                paint(BOLD, "hint:")
+            );
+        }
+        error.code.exit_status()
+    }
+}
+
+/// `mflow events | head` is no failure. A result that can't be saved is one.
+fn end_if_unread(written: std::io::Result<()>) {
+    if let Err(error) = written {
+        let is_unread = error.kind() == std::io::ErrorKind::BrokenPipe;
+        if !is_unread {
+            let _ = writeln!(std::io::stderr(), "error: can't write the result: {error}");
+        }
+        std::process::exit(i32::from(!is_unread));
+    }
+}
+
+/// Rows of cells that are safe to print, in aligned columns.
+pub fn table(indent: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let width = |cell: &str| {
+        anstream::adapter::strip_str(cell).map(|part| part.chars().count()).sum::<usize>()
+    };
+    let rows: Vec<_> = rows.into_iter().collect();
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widths: Vec<_> = (0..columns)
+        .map(|column| {
+            rows.iter().filter_map(|row| row.get(column)).map(|cell| width(cell)).max().unwrap_or(0)
+        })
+        .collect();
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .filter(|(_, full)| **full > 0)
+            .map(|(cell, full)| format!("{cell}{}", " ".repeat(full + 2 - width(cell))));
+        format!("{}{}\n", " ".repeat(indent), cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn paths(paths: &[String]) -> String {
+    text::some_of(paths.iter().map(|path| text::one_line(path)))
+}
+
+/// The local time, with the date unless it is recent.
+pub fn clock(time: Timestamp) -> String {
+    const RECENT: std::time::Duration = std::time::Duration::from_secs(18 * 3600);
+    let format = if os::now().since(time) < RECENT { "%H:%M:%S" } else { "%Y-%m-%d %H:%M" };
+    let time = jiff::Timestamp::from_millisecond(time.0.cast_signed()).unwrap_or_default();
+    jiff::ZonedDateTime::new(time, jiff::tz::TimeZone::system()).strftime(format).to_string()
+}

@@ -1,0 +1,29 @@
+//! The `mflow` binary, end to end, in scratch repositories.
+
+mod coordinator;
+mod git;
+mod guard;
+mod history;
+mod late_writes;
+mod locks;
+mod output;
+mod patches;
+mod setup;
+mod shell;
+mod stress;
+mod watcher;
+
+use mflow_testkit::Scratch;
+
+const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
+const ABC: &str = "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight\nnine\n";
+
+/// A repository with mflow on, in which `a.txt` and `src/app.rs` are committed.
+fn repo() -> Scratch {
+    Scratch::repository(MFLOW, &[("a.txt", ABC), ("src/app.rs", "fn main() {}\n")]).activated()
+}
+
+/// `ABC` with these words in capitals.
+fn abc_with(words: &[&str]) -> String {
+    words.iter().fold(ABC.to_owned(), |text, word| text.replace(word, &word.to_uppercase()))
+}

@@ -1,0 +1,73 @@
+//! Many agents at once, while the coordinator is killed at random.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use mflow_testkit::{Agent, Scratch};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::MFLOW;
+
+const FILES: usize = 16;
+const END: &str = "END\n";
+
+/// Adds `line` to `file`, by a whole write or an anchored edit, until it is told that it is there.
+fn add(agent: &Agent, file: &str, line: &str, is_whole: bool) {
+    let addition = format!("{line}{END}");
+    let attempt = || match is_whole {
+        true => agent.write(file, &agent.read(file).output.replace(END, &addition)),
+        false => agent.edit(file, END, &addition),
+    };
+    while attempt().refusal.is_some() {}
+}
+
+/// `MFLOW_STRESS_EDITS` sets the size; CI runs 5,000 on the release binary.
+#[test]
+fn sixty_four_agents_lose_and_double_nothing_while_the_coordinator_is_killed() {
+    let edits: usize =
+        std::env::var("MFLOW_STRESS_EDITS").map_or(320, |edits| edits.parse().unwrap());
+    let names: Vec<_> = (0..FILES).map(|number| format!("{number}.txt")).collect();
+    let repo = Scratch::repository(
+        MFLOW,
+        &names.iter().map(|name| (name.as_str(), END)).collect::<Vec<_>>(),
+    )
+    .activated();
+    let (next, kills) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        for number in 0..64 {
+            let (repo, names, next, kills) = (&repo, &names, &next, &kills);
+            scope.spawn(move || {
+                let agent = repo.agent(&format!("agent{number}"));
+                while let edit = next.fetch_add(1, Ordering::Relaxed)
+                    && edit < edits
+                {
+                    let mut rng = ChaCha8Rng::seed_from_u64(edit as u64);
+                    if rng.random_bool(0.02) {
+                        let killed = repo.sh(
+                            "kill -9 $(mflow start --json | sed 's/.*\"pid\":\\([0-9]*\\).*/\\1/')",
+                        );
+                        kills.fetch_add(usize::from(killed.status == 0), Ordering::Relaxed);
+                    }
+                    add(
+                        &agent,
+                        &names[rng.random_range(0..FILES)],
+                        &format!("edit {edit}\n"),
+                        rng.random(),
+                    );
+                }
+            });
+        }
+    });
+    let all: String = names.iter().map(|name| repo.read(name)).collect();
+    let mut found: Vec<usize> =
+        all.lines().filter_map(|line| line.strip_prefix("edit ")?.parse().ok()).collect();
+    found.sort_unstable();
+    assert_eq!(found, (0..edits).collect::<Vec<_>>());
+    let journaled =
+        repo.mflow("log --json").items().iter().filter(|change| change["kind"] == "edit").count();
+    println!(
+        "{edits} edits, {journaled} journaled, {kills:?} kills, {} repairs",
+        repo.events("edit.repaired").len()
+    );
+    assert!(journaled <= edits && kills.into_inner() > 0);
+}

@@ -1,0 +1,11 @@
+//! What the end-to-end tests and the benchmarks share. Everything here panics when it fails.
+
+mod agent;
+pub mod model;
+mod run;
+mod scratch;
+
+pub use agent::{Agent, Answer, Call};
+pub use run::{Run, Running, await_exit, signal};
+pub use rustix::process::Signal;
+pub use scratch::Scratch;
