@@ -77,7 +77,10 @@ impl Launcher {
 fn open_lock(state: &StateDir, name: &str) -> Result<fd_lock::RwLock<File>> {
     let path = state.file(name);
     let file = OpenOptions::new().create(true).append(true).open(&path);
-    file.map(fd_lock::RwLock::new).map_err(|error| failed(Code::Unavailable, "open", &path, &error))
+    file.map(fd_lock::RwLock::new).map_err(|error| {
+        let hint = "check that folder's permissions; from a sandboxed shell, use mflow's MCP tools instead";
+        failed(Code::Unavailable, "open", &path, &error).hint(hint)
+    })
 }
 
 /// Waits until no coordinator holds the store.

@@ -42,7 +42,7 @@ pub struct Options {
 
 enum Input {
     Joined(Client, Outbox),
-    Request(Client, Request),
+    Request(Client, Box<Request>),
     Malformed(Client, Error),
     Left(Client),
     Exited(Process),
@@ -296,10 +296,10 @@ impl<'a> Daemon<'a> {
             Input::Joined(client, outbox) => drop(self.clients.insert(client.id, outbox)),
             Input::Request(client, request) => {
                 tracing::debug!(client = client.id, "request");
-                if request == Request::Stop {
+                if *request == Request::Stop {
                     self.stop("it was asked to");
                 }
-                self.engine.handle(now, client, request)?;
+                self.engine.handle(now, client, *request)?;
             }
             Input::Malformed(client, error) => {
                 tracing::warn!(client = client.id, %error, "closing its connection");

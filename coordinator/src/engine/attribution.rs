@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use mflow_protocol::{AgentId, CallEnd, ChangeKind, Intent, Outcome, Result, Timestamp};
+use mflow_protocol::{AgentId, CallEnd, ChangeId, ChangeKind, Intent, Outcome, Result, Timestamp};
 
 use super::calls::{CallFile, CallKey, Landing, OpenCall};
 use super::guard::predict;
+use super::repair::Late;
 use super::{Engine, Found};
 use crate::store::{Author, File, Filter};
 use crate::text::{Content, hunks, lines, merge, skeleton};
@@ -38,8 +39,10 @@ enum Fit {
     Reported,
     /// Its lines are there, formatted or placed otherwise than predicted.
     Loose,
-    /// Its change is there, and more has happened since.
+    /// Its change is there, and more has happened before or since.
     Contained,
+    /// The same for a whole write, which must have come before any edit that is still there.
+    Underlying,
     /// The file is the beginning of its result: the write is under way.
     Torn,
     Exact,
@@ -78,7 +81,9 @@ impl Engine {
             };
             let open = &self.calls[&key];
             let (author, is_guarded) = (author(ChangeKind::Edit, &key, open), !open.refused);
-            let id = self.record(file, Suspect { author, is_guarded }, &head, &result, self.now)?;
+            let late = self.lateness(open, file, &head, &result)?;
+            let id =
+                self.record(file, Suspect { author, is_guarded }, &head, &result, self.now, late)?;
             let targets = self.calls.get_mut(&key).into_iter().flat_map(|open| &mut open.files);
             targets
                 .filter(|target| target.file == *file)
@@ -104,7 +109,7 @@ impl Engine {
                     ),
                 },
             };
-            self.record(file, suspect, &head, &found.content, time)?;
+            self.record(file, suspect, &head, &found.content, time, None)?;
         }
         Ok(found.content.clone())
     }
@@ -116,7 +121,8 @@ impl Engine {
         before: &Content,
         after: &Content,
         time: Timestamp,
-    ) -> Result<mflow_protocol::ChangeId> {
+        late: Option<Late>,
+    ) -> Result<ChangeId> {
         let writer = suspect.author.agent.clone();
         let loss = if suspect.is_guarded {
             None
@@ -127,7 +133,29 @@ impl Engine {
         if let Some(loss) = loss {
             self.report_loss(file, writer.as_ref(), &loss)?;
         }
-        Ok(id)
+        self.carry_debt(file, before, after, writer.as_ref(), late).map(|()| id)
+    }
+
+    /// What the call's write missed, if it went from `head` to `result` without building on `head`.
+    fn lateness(
+        &self,
+        open: &OpenCall,
+        file: &File,
+        head: &Content,
+        result: &Content,
+    ) -> Result<Option<Late>> {
+        let is_stale = |target: &&CallFile| match target.intent {
+            Intent::Edit(_) | Intent::Patch(_) => {
+                predict(&target.intent, head).as_ref() != Some(result)
+            }
+            _ => target.intent != Intent::MoveAway,
+        };
+        let target = open
+            .writes()
+            .find(|target| target.file == *file && target.checked != head.into() && !open.refused);
+        let Some(target) = target.filter(is_stale) else { return Ok(None) };
+        let missed = self.store.changes(&Filter::applied(file, open.checked_at))?;
+        Ok(Some(Late { from: self.store.content(target.checked.version)?, missed }))
     }
 
     /// The open call whose write best explains what was found, and the version that it made.
@@ -182,6 +210,8 @@ impl Engine {
             false => Some(self.store.content(expected.version)?),
         };
         let Some(result) = result.filter(|result| result != head) else { return Ok(None) };
+        let made_from =
+            if is_anchored { head.clone() } else { self.store.content(target.checked.version)? };
         let is_fresh =
             found.changed_at.is_some_and(|changed_at| self.now.since(changed_at) < WRITE_TIME);
         let is_start = now.exists()
@@ -194,8 +224,8 @@ impl Engine {
             && (has_run || !is_same_but_for_layout(head, now))
         {
             Some((Fit::Exact, now.clone()))
-        } else if merge(head, now, &result).equals(now) {
-            Some((Fit::Contained, result))
+        } else if made_from != result && merge(&made_from, now, &result).equals(now) {
+            Some((if is_anchored { Fit::Contained } else { Fit::Underlying }, result))
         } else if has_run && is_undisturbed && has_added_words(head, &result, now) {
             Some((Fit::Loose, now.clone()))
         } else {

@@ -1,6 +1,6 @@
 //! The stale-write guard: may this agent make this write to the file as it is now?
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use mflow_protocol::{
     AgentId, Ask, Change, ChangeId, ChangeKind, Code, EventData, EventKind, Intent, LeaseKind,
@@ -13,7 +13,7 @@ use super::trees::file_region;
 use super::wording::{self, Next, Stale};
 use super::{Engine, Revision};
 use crate::store::{Author, File, Filter, Known, Refusal, View};
-use crate::text::{Conflict, Content, Matching, apply_hunks, apply_replacements, lines, merge};
+use crate::text::{Conflict, Content, Matching, apply_hunks, apply_replacements, merge, skeleton};
 
 /// The guard's answer for one file. It takes effect in [`Engine::follow_ruling`], once the other
 /// files of the call have been looked at.
@@ -135,6 +135,12 @@ impl Engine {
             return Ok(Finding::Fine);
         }
         let Some(base) = view.base else { return self.examine_unread(attempt, view) };
+        if let Some(rival) = self.rival_that_explains(attempt, view)? {
+            let changes = self.others_changes(attempt.agent, file, view.complete_to)?;
+            return Ok(Finding::Stale(
+                Stale { changes, since: Some(rival), has_read: true, next: Next::Read }.into(),
+            ));
+        }
         if base == current.into() {
             return self.examine_shared_identity(attempt, view);
         }
@@ -166,6 +172,31 @@ impl Engine {
         Ok(Finding::Stale(Stale { changes, since: Some(base), has_read: true, next }.into()))
     }
 
+    /// Lines can be gone just while an agent reads, and be back by the time that it writes. This is
+    /// a version that it may have read, and that lacks a line which its write would now drop.
+    fn rival_that_explains(&self, attempt: &Attempt<'_>, view: &View) -> Result<Option<Content>> {
+        let Some(base) = view.base.filter(|_| attempt.is_whole() && !view.rivals.is_empty()) else {
+            return Ok(None);
+        };
+        let base = self.store.content(base.version)?;
+        let (known, kept) =
+            (base.line_set(), attempt.expected.map(Content::line_set).unwrap_or_default());
+        let dropped: Vec<_> = attempt
+            .current
+            .line_set()
+            .into_iter()
+            .filter(|line| known.contains(line) && !kept.contains(line))
+            .collect();
+        for rival in &view.rivals {
+            let rival = self.store.content(rival.version)?;
+            let had = rival.line_set();
+            if dropped.iter().any(|line| !had.contains(line)) {
+                return Ok(Some(rival));
+            }
+        }
+        Ok(None)
+    }
+
     /// Whether a whole write, made after the diff from `base` was shown, leaves that diff standing.
     fn keeps_their_changes(
         &self,
@@ -187,7 +218,7 @@ impl Engine {
             return Ok(false);
         };
         let earlier = self.store.content(earlier.version)?;
-        let earlier: HashSet<_> = lines(earlier.text().unwrap_or_default()).into_iter().collect();
+        let earlier = earlier.line_set();
         Ok(merged.conflicts.iter().all(|conflict| is_rewritten_knowingly(conflict, &earlier)))
     }
 
@@ -409,14 +440,25 @@ impl Engine {
     }
 }
 
-/// Whether each line of theirs that the write drops gave way to a line that the agent wrote only
-/// after it was shown the diff, as when it makes its change to a line that was reformatted.
+/// Whether the agent's lines were written after it was shown theirs, and build on them: every word
+/// that they added is there, and none that they removed is back.
 fn is_rewritten_knowingly(conflict: &Conflict, earlier_attempt: &HashSet<&[u8]>) -> bool {
     let Conflict { base, ours, theirs } = conflict;
-    let dropped = theirs.iter().filter(|line| !ours.contains(line)).count();
-    let is_fresh = |line: &&Vec<u8>| {
+    let is_fresh = |line: &Vec<u8>| {
         !earlier_attempt.contains(&line[..]) && !base.contains(line) && !theirs.contains(line)
     };
-    let brings_back = ours.iter().any(|line| base.contains(line) && !theirs.contains(line));
-    !base.is_empty() && !brings_back && ours.iter().filter(is_fresh).count() >= dropped.max(1)
+    let skeletons = [base, theirs, ours].map(|lines| skeleton(&lines.concat()));
+    let mut counts = HashMap::<&[u8], [usize; 3]>::new();
+    for (side, words) in skeletons.iter().enumerate() {
+        words
+            .split(|byte| *byte == b' ')
+            .for_each(|word| counts.entry(word).or_default()[side] += 1);
+    }
+    let keeps = |[base, theirs, ours]: &[usize; 3]| {
+        (theirs <= base || ours >= theirs) && (theirs >= base || ours <= theirs)
+    };
+    !base.is_empty()
+        && !theirs.is_empty()
+        && ours.iter().any(is_fresh)
+        && counts.values().all(keeps)
 }

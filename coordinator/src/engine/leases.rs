@@ -9,9 +9,9 @@ use mflow_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::calls::CallKey;
-use super::repair::Repair;
 use super::rewrite::Rewriting;
 use super::{Client, Engine, Parked, is_fatal, wording};
+use crate::store::File;
 use crate::table::{Decision, Table};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub enum Purpose {
     Named,
     Call(CallKey),
     Reservation,
-    Repair(Box<Repair>),
+    Repair(File),
     Rewrite,
 }
 
@@ -95,9 +95,6 @@ impl Engine {
                 EventKind::LockCancelled
             };
             self.end_lease(lease.ask.id, kind, Some("the coordinator restarted"))?;
-            if let Purpose::Repair(repair) = lease.purpose {
-                self.request_repair(*repair)?;
-            }
         }
         Ok(())
     }
@@ -179,7 +176,7 @@ impl Engine {
             (Purpose::Named, _) => self.lock_granted(id),
             (Purpose::Call(key), Some(Job::Begin(call))) => self.admit(key, *call, Some(id)),
             (_, Some(Job::Rewrite(rewriting))) => self.rewrite_granted(id, *rewriting),
-            (Purpose::Repair(repair), _) => return self.repair_granted(id, &repair),
+            (Purpose::Repair(file), _) => return self.repair_granted(id, &file),
             _ => return Ok(()),
         };
         self.answer_waiters(id, answer)
@@ -222,7 +219,7 @@ impl Engine {
             (Purpose::Call(key), Some(Job::Begin(call))) if kind != EventKind::LockCancelled => {
                 self.refuse_for_lease(key, &call, error)
             }
-            (Purpose::Repair(repair), _) => return self.give_up_repair(&repair, error),
+            (Purpose::Repair(file), _) => return self.give_up_repair(&file, error),
             _ => Err(error.clone()),
         };
         self.answer_waiters(id, answer)

@@ -1,6 +1,6 @@
 //! Notices when a write that didn't pass the guard removes an agent's lines, and keeps them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -11,11 +11,11 @@ use mflow_protocol::{
 use super::agents::Note;
 use super::{Engine, Revision, wording};
 use crate::store::{Author, File};
-use crate::text::{Content, lines, merge, skeleton};
+use crate::text::{Content, merge, skeleton};
 
 /// Going from `from` to `to` would bring back what the victims lost.
 pub struct Loss {
-    pub victims: Vec<Option<AgentId>>,
+    pub victims: BTreeSet<Option<AgentId>>,
     pub from: Content,
     pub to: Content,
 }
@@ -51,10 +51,8 @@ impl Engine {
             return Ok(None);
         }
         let seen = self.store.content(seen.and_then(|seen| seen.version))?;
-        let safe: HashSet<_> = [after, &seen, &committed]
-            .into_iter()
-            .flat_map(|content| lines(content.text().unwrap_or_default()))
-            .collect();
+        let safe: HashSet<_> =
+            [after, &seen, &committed].into_iter().flat_map(Content::lines).collect();
         let words = skeleton(after.text().unwrap_or_default());
         // A formatter moves an agent's words about without losing them.
         let is_lost = |line: &[u8]| !safe.contains(line) && !words.contains_str(skeleton(line));
@@ -68,7 +66,7 @@ impl Engine {
         } else {
             before.clone()
         };
-        let victims = wording::authors(&lost).into_iter().map(Option::<&AgentId>::cloned).collect();
+        let victims = lost.into_iter().map(|change| change.agent).collect();
         Ok(Some(Loss { victims, from: after.clone(), to }))
     }
 

@@ -36,13 +36,14 @@ use mflow_protocol::{
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::store::{Retention, Saved, Store};
+use crate::store::{File, Retention, Saved, Store};
 use crate::table::Table;
 use agents::AgentState;
 use calls::{CallKey, OpenCall};
 pub use host::{Found, Freshness, Host, News, Process, ProcessInfo, Revision, Scan, Uncommitted};
 use leases::{Ended, Job, Lease};
 use observe::Backlog;
+use repair::Debt;
 use status::Activity;
 use trees::Trees;
 use write::{Finished, Plan};
@@ -92,6 +93,7 @@ pub struct Engine {
     tokens: Saved<(), Token>,
     agents: Saved<AgentId, AgentState>,
     calls: Saved<CallKey, OpenCall>,
+    debts: Saved<File, Debt>,
     plans: Saved<LeaseId, Plan>,
     finished: Saved<LeaseId, Finished>,
     stashes: Saved<String, AgentId>,
@@ -100,8 +102,6 @@ pub struct Engine {
     timers: BTreeSet<(Timestamp, LeaseId)>,
     jobs: BTreeMap<LeaseId, Job>,
     reservations: BTreeSet<LeaseId>,
-    /// The leases of pending repairs, with the agent whose after-hook waits for each.
-    repairs: BTreeMap<LeaseId, AgentId>,
     ended: VecDeque<Ended>,
     /// Leases that end with a client's connection.
     tied: BTreeMap<LeaseId, Client>,
@@ -141,6 +141,7 @@ impl Engine {
             tokens: Saved::load(&store, "token")?,
             agents: Saved::load(&store, "agent")?,
             calls: Saved::load(&store, "call")?,
+            debts: Saved::load(&store, "debt")?,
             plans: Saved::load(&store, "plan")?,
             finished: Saved::load(&store, "finished")?,
             stashes: Saved::load(&store, "stash")?,
@@ -149,7 +150,6 @@ impl Engine {
             timers: BTreeSet::new(),
             jobs: BTreeMap::new(),
             reservations: BTreeSet::new(),
-            repairs: BTreeMap::new(),
             ended: VecDeque::new(),
             tied: BTreeMap::new(),
             backlog: Backlog::default(),
@@ -157,8 +157,9 @@ impl Engine {
             replies: Vec::new(),
             notes_sent: BTreeMap::new(),
         };
-        engine.finish_plans()?;
         engine.resume_leases()?;
+        engine.resume_repairs()?;
+        engine.finish_plans()?;
         engine.resume_agents()?;
         engine.handle_timeout(now)?;
         Ok(engine)
@@ -253,6 +254,7 @@ impl Engine {
         self.tokens.save(&self.store)?;
         self.agents.save(&self.store)?;
         self.calls.save(&self.store)?;
+        self.debts.save(&self.store)?;
         self.plans.save(&self.store)?;
         self.finished.save(&self.store)?;
         self.stashes.save(&self.store)?;

@@ -1,18 +1,20 @@
 //! Puts back what a late write overwrote, or what overwrote it.
 //!
 //! A call outlives its lease while a person sits on a permission prompt. Others may then write
-//! between its check and its end, and whichever write comes second can drop the first.
+//! between its check and its end, and whichever write comes second can drop the first. From that
+//! moment the file has a [`Debt`]: the content that it would have if every write had been made on
+//! top of the last. Later changes are merged into that until a lease lets it be written.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mflow_protocol::{
     AgentId, Ask, Change, ChangeKind, Error, EventKind, Intent, LeaseId, LeaseKind, Reply, Result,
-    Verdict,
+    Verdict, limits,
 };
 use serde::{Deserialize, Serialize};
 
-use super::calls::{CallFile, CallKey, OpenCall};
-use super::guard::predict;
+use super::calls::{CallFile, CallKey, Landing, OpenCall};
 use super::leases::{Lease, Purpose};
 use super::loss::Loss;
 use super::trees::file_region;
@@ -21,21 +23,68 @@ use super::{Engine, Parked, is_fatal, wording};
 use crate::store::{Author, File, Filter, Known};
 use crate::text::{Content, merge};
 
-/// The change from `from` to `to` belongs in the file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Repair {
-    file: File,
-    from: Known,
-    to: Known,
-    /// Whose lines went missing, and who wrote over them. `None` is an unknown writer.
-    victims: Vec<Option<AgentId>>,
+pub struct Debt {
+    intended: Known,
+    parties: Parties,
+    pub lease: LeaseId,
+}
+
+/// Whose lines went missing, and who wrote over them. `None` is an unknown writer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Parties {
+    victims: BTreeSet<Option<AgentId>>,
     writer: Option<AgentId>,
-    /// The agent whose call gave rise to it.
-    late: AgentId,
+}
+
+impl Parties {
+    fn known(&self) -> impl Iterator<Item = &AgentId> {
+        self.victims.iter().chain([&self.writer]).flatten()
+    }
+}
+
+/// A write that was made from an earlier version of its file than the one it replaced.
+pub struct Late {
+    pub from: Content,
+    /// The changes in between, newest first.
+    pub missed: Vec<Change>,
 }
 
 impl Engine {
-    /// Looks for damage to one file of a call that has closed.
+    fn intended(&self, file: &File) -> Result<Option<Content>> {
+        self.debts.get(file).map(|debt| self.store.content(debt.intended.version)).transpose()
+    }
+
+    /// Accounts for a change that has just been journaled.
+    pub(super) fn carry_debt(
+        &mut self,
+        file: &File,
+        before: &Content,
+        after: &Content,
+        writer: Option<&AgentId>,
+        late: Option<Late>,
+    ) -> Result<()> {
+        // A writer caught between truncating and writing made no change to put back.
+        let is_torn = |late: &Late| {
+            before.exists()
+                && before.bytes() == Some(&[])
+                && late.missed.first().is_some_and(|last| last.agent.is_none())
+        };
+        let late = late.filter(|late| !is_torn(late));
+        let Some(owed) = self.intended(file)?.or(late.is_some().then(|| before.clone())) else {
+            return Ok(());
+        };
+        let Late { from, missed } =
+            late.unwrap_or_else(|| Late { from: before.clone(), missed: Vec::new() });
+        let mut parties = self.debts.get(file).map(|debt| debt.parties.clone()).unwrap_or_default();
+        if !missed.is_empty() {
+            parties.victims.extend(missed.into_iter().map(|change| change.agent));
+            parties.writer = writer.cloned();
+        }
+        self.owe(file, parties, from, after, owed)
+    }
+
+    /// Looks for damage to one file of a call that has closed, where its write was not seen to land.
     pub(super) fn mend(
         &mut self,
         key: &CallKey,
@@ -43,154 +92,157 @@ impl Engine {
         target: &CallFile,
         ran: bool,
     ) -> Result<()> {
+        if open.refused || target.landing != Landing::NotSeen {
+            return Ok(());
+        }
         let file = &target.file;
-        let mut changes = self.store.changes(&Filter::applied(file, open.checked_at))?;
-        changes.reverse();
+        let changes = self.store.changes(&Filter::applied(file, open.checked_at))?;
         let is_own = |change: &Change| {
             change.agent.as_ref() == Some(&key.agent) && change.call.as_ref() == Some(&key.id)
         };
-        let foreign: Vec<_> =
-            changes.iter().take_while(|change| !is_own(change)).cloned().collect();
-        let Some(last_foreign) = foreign.last().filter(|_| !open.refused) else { return Ok(()) };
+        let landing = changes.iter().rposition(is_own);
+        let missed = &changes[landing.map_or(0, |landing| landing + 1)..];
+        let Some(last_missed) = missed.first() else { return Ok(()) };
         let checked = self.store.content(target.checked.version)?;
-        let theirs = self.store.content(last_foreign.after)?;
-        let own = Some(key.agent.clone());
-
-        let (result, dropped, victims, writer) = match (changes.get(foreign.len()), target.expected)
-        {
-            (Some(landing), _) => {
-                let result = self.store.content(landing.after)?;
-                let builds_on_theirs = match target.intent {
-                    Intent::Edit(_) | Intent::Patch(_) => {
-                        predict(&target.intent, &theirs).as_ref() == Some(&result)
-                    }
-                    _ => matches!(target.intent, Intent::Amend | Intent::MoveAway),
-                };
-                // A writer caught between truncating and writing is not a change to put back.
-                let is_torn =
-                    last_foreign.agent.is_none() && theirs.bytes() == Some(&[]) && theirs.exists();
-                if builds_on_theirs || is_torn {
-                    return Ok(());
-                }
-                (
-                    result,
-                    theirs,
-                    wording::authors(&foreign)
-                        .into_iter()
-                        .map(Option::<&AgentId>::cloned)
-                        .collect(),
-                    own,
-                )
+        let mut parties = self.debts.get(file).map(|debt| debt.parties.clone()).unwrap_or_default();
+        let dropped = match (landing, target.expected) {
+            (Some(_), _) if matches!(target.intent, Intent::Amend | Intent::MoveAway) => {
+                return Ok(());
             }
-            (None, Some(expected)) if ran => (
-                theirs,
-                self.store.content(expected.version)?,
-                vec![own],
-                last_foreign.agent.clone(),
-            ),
+            (Some(_), _) => {
+                parties.victims.extend(missed.iter().map(|change| change.agent.clone()));
+                parties.writer = Some(key.agent.clone());
+                last_missed.after
+            }
+            (None, Some(expected)) if ran => {
+                parties.victims.insert(Some(key.agent.clone()));
+                parties.writer.clone_from(&last_missed.agent);
+                expected.version
+            }
             (None, _) => return Ok(()),
         };
-        let merged = merge(&checked, &result, &dropped);
-        let repair = Repair {
-            file: file.clone(),
-            from: (&result).into(),
-            to: (&merged.content).into(),
-            victims,
-            writer,
-            late: key.agent.clone(),
-        };
+        let current =
+            self.intended(file)?.map_or_else(|| self.store.content(changes[0].after), Ok)?;
+        self.owe(file, parties, checked, &current, self.store.content(dropped)?)
+    }
+
+    /// The file should hold `current` plus the change from `from` to `to`.
+    fn owe(
+        &mut self,
+        file: &File,
+        parties: Parties,
+        from: Content,
+        current: &Content,
+        to: Content,
+    ) -> Result<()> {
+        let merged = merge(&from, current, &to);
         if !merged.conflicts.is_empty() {
-            self.bury(&repair, checked, dropped)?;
+            self.bury(file, &parties, from, to)?;
         }
-        if merged.content != result {
-            self.store.keep(&merged.content, self.now)?;
-            self.request_repair(repair)?;
-        }
+        let lease = match self.debts.get(file) {
+            Some(debt) => debt.lease,
+            None if merged.content == *current => return Ok(()),
+            None => self.request_repair(file, &parties)?,
+        };
+        self.store.keep(&merged.content, self.now)?;
+        self.debts
+            .insert(file.clone(), Debt { intended: (&merged.content).into(), parties, lease });
         Ok(())
     }
 
-    pub(super) fn request_repair(&mut self, repair: Repair) -> Result<()> {
+    fn request_repair(&mut self, file: &File, parties: &Parties) -> Result<LeaseId> {
         const LONGEST_WAIT: Duration = Duration::from_secs(3600);
         let id = self.new_lease_id();
         let ask = |holder: &AgentId| Ask {
             priority: 9,
-            ..Ask::new(id, holder.clone(), LeaseKind::Edit, vec![file_region(&repair.file)])
+            ..Ask::new(id, holder.clone(), LeaseKind::Edit, vec![file_region(file)])
         };
         // It is made in the name of a party to it, and of one whose claim is no obstacle if any is.
-        let parties: Vec<_> = [&repair.late]
-            .into_iter()
-            .chain(repair.victims.iter().flatten())
-            .chain(&repair.writer)
-            .collect();
-        let admitted = parties.into_iter().find(|party| {
-            self.blockers(&ask(party)).iter().all(|lease| lease.ask.kind == LeaseKind::Edit)
-        });
-        let ask = ask(admitted.unwrap_or(&repair.late));
-        self.repairs.insert(id, repair.late.clone());
+        let is_admitted =
+            |ask: &Ask| self.blockers(ask).iter().all(|lease| lease.ask.kind == LeaseKind::Edit);
+        let ask =
+            parties.known().map(ask).max_by_key(is_admitted).expect("a late call has an agent");
         let lease = Lease::new(
             ask,
-            Purpose::Repair(repair.into()),
-            mflow_protocol::limits::EDIT_LEASE,
+            Purpose::Repair(file.clone()),
+            limits::EDIT_LEASE,
             self.now,
             self.now + LONGEST_WAIT,
         );
         self.request_lease(Lease { reason: Some("repair of a late write".into()), ..lease })
+            .map(|()| id)
     }
 
-    pub(super) fn repair_granted(&mut self, id: LeaseId, repair: &Repair) -> Result<()> {
-        let current = self.observe(&repair.file)?.content;
-        let (from, to) =
-            (self.store.content(repair.from.version)?, self.store.content(repair.to.version)?);
-        let merged = merge(&from, &current, &to);
-        if !merged.conflicts.is_empty() {
-            self.bury(repair, from, to)?;
+    /// Asks again for the leases that went with an earlier coordinator.
+    pub(super) fn resume_repairs(&mut self) -> Result<()> {
+        for (file, debt) in self.debts.clone() {
+            let lease = self.request_repair(&file, &debt.parties)?;
+            self.debts.insert(file, Debt { lease, ..debt });
         }
-        if merged.content != current {
+        Ok(())
+    }
+
+    pub(super) fn repair_granted(&mut self, id: LeaseId, file: &File) -> Result<()> {
+        let current = self.observe(file)?.content;
+        let owed = self.intended(file)?.zip(self.debts.remove(file));
+        if let Some((intended, Debt { parties, .. })) =
+            owed.filter(|(intended, _)| *intended != current)
+        {
             let note = wording::repaired(
-                &repair.file.path,
-                &repair.victims,
-                repair.writer.as_ref(),
+                &file.path,
+                &parties.victims,
+                parties.writer.as_ref(),
                 &current,
-                &merged.content,
+                &intended,
             );
-            let parties = repair.victims.iter().chain([&repair.writer]).flatten();
-            let notes = parties.map(|party| (party.clone(), note.clone())).collect();
-            let agent = if let [only] = &repair.victims[..] { only.clone() } else { None };
+            let notes = parties.known().map(|party| (party.clone(), note.clone())).collect();
+            let agent =
+                parties.victims.first().filter(|_| parties.victims.len() == 1).cloned().flatten();
             let author = Author { kind: ChangeKind::Repair, agent, call: None, tool: None };
             let write = Write {
-                file: repair.file.clone(),
-                before: current,
-                after: merged.content,
+                file: file.clone(),
+                before: current.clone(),
+                after: intended.clone(),
                 executable: None,
             };
             match self.write_all(id, author, vec![write], Vec::new(), notes) {
                 Err(error) if is_fatal(&error) => return Err(error),
-                Err(error) => self.give_up_repair(repair, &error)?,
+                Err(error) => {
+                    tracing::warn!(file = %file.path, %error, "a late write could not be repaired");
+                    self.bury(file, &parties, current, intended)?;
+                }
                 Ok(_) => {}
             }
         }
         self.end_lease(id, EventKind::LockReleased, None)
     }
 
-    pub(super) fn give_up_repair(&mut self, repair: &Repair, why: &Error) -> Result<()> {
-        tracing::warn!(file = %repair.file.path, %why, "a late write could not be repaired");
-        self.bury(
-            repair,
-            self.store.content(repair.from.version)?,
-            self.store.content(repair.to.version)?,
-        )
+    pub(super) fn give_up_repair(&mut self, file: &File, why: &Error) -> Result<()> {
+        tracing::warn!(file = %file.path, %why, "a repair got no lease");
+        let current = self.observe(file)?.content;
+        match self.intended(file)?.zip(self.debts.remove(file)) {
+            Some((intended, debt)) if intended != current => {
+                self.bury(file, &debt.parties, current, intended)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Keeps in the journal what can't go back into the file.
-    fn bury(&mut self, repair: &Repair, from: Content, to: Content) -> Result<()> {
-        let loss = Loss { victims: repair.victims.clone(), from, to };
-        self.report_loss(&repair.file, repair.writer.as_ref(), &loss)
+    fn bury(&mut self, file: &File, parties: &Parties, from: Content, to: Content) -> Result<()> {
+        self.report_loss(
+            file,
+            parties.writer.as_ref(),
+            &Loss { victims: parties.victims.clone(), from, to },
+        )
     }
 
     /// Answers the after-hooks that have no repair left to wait for.
     pub(super) fn answer_repaired(&mut self) {
-        self.repairs.retain(|id, _| self.leases.contains_key(id));
-        let is_ready = |parked: &Parked| matches!(parked, Parked::Repairs { agent, until } if *until <= self.now || !self.repairs.values().any(|late| late == agent));
+        let is_party = |agent: &AgentId| {
+            self.debts.values().any(|debt| debt.parties.known().any(|party| party == agent))
+        };
+        let is_ready = |parked: &Parked| matches!(parked, Parked::Repairs { agent, until } if *until <= self.now || !is_party(agent));
         let ready: Vec<_> = self
             .parked
             .iter()

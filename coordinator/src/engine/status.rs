@@ -100,11 +100,9 @@ impl Engine {
             return Ok(());
         }
         self.next_age_prune = self.now + limits::AGENT_SILENCE;
-        let recent = self
-            .calls
-            .values()
-            .map(|open| open.began)
-            .chain(self.repairs.keys().map(|id| self.leases[id].since));
+        let recent = self.calls.values().map(|open| open.began).chain(
+            self.debts.values().filter_map(|debt| Some(self.leases.get(&debt.lease)?.since)),
+        );
         let busy_since = recent
             .filter(|began| self.now.since(*began) < 60 * MINUTE)
             .fold(self.now, Timestamp::min);

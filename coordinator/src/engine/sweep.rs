@@ -1,6 +1,6 @@
 //! Keeps one agent's git commands away from another's uncommitted work.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mflow_protocol::{
@@ -13,7 +13,7 @@ use super::leases::Purpose;
 use super::trees::{is_resource, resource};
 use super::{Engine, Revision, Uncommitted, wording};
 use crate::store::{File, Filter};
-use crate::text::lines;
+use crate::text::Content;
 
 const LATEST_STASH: &str = "stash@{0}";
 const PARKED: &str = "the worktree, while a commit hook runs";
@@ -222,9 +222,7 @@ impl Engine {
             let mut changes = if index == current {
                 difference.changes()
             } else {
-                let [staged, old] = [&index, &committed].map(|content| {
-                    lines(content.text().unwrap_or_default()).into_iter().collect::<HashSet<_>>()
-                });
+                let [staged, old] = [&index, &committed].map(Content::line_set);
                 difference.additions_where(|line| staged.contains(line) && !old.contains(line))
             };
             changes.retain(|change| {

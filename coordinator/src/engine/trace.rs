@@ -10,6 +10,8 @@ use crate::store::{File, Filter};
 use crate::text::{Content, Hunk, hunks, lines, skeleton};
 
 type Owner = Option<Rc<Change>>;
+/// Lines that were added together.
+type Block = Rc<Vec<Vec<u8>>>;
 
 /// How the current version of a file differs from another, and through whose changes.
 pub struct Difference {
@@ -30,7 +32,7 @@ enum Search {
     /// It may have come back rather than been written: it is line `offset` of `block`, and an
     /// earlier removal of that block is looked for in the next `patience` changes.
     Returned {
-        block: Rc<Vec<Vec<u8>>>,
+        block: Block,
         offset: usize,
         patience: usize,
     },
@@ -136,7 +138,7 @@ struct Step<'a> {
     before: Vec<&'a [u8]>,
     after: Vec<&'a [u8]>,
     /// With whether each only changed layout, and the lines that it added.
-    hunks: Vec<(Hunk, bool, Rc<Vec<Vec<u8>>>)>,
+    hunks: Vec<(Hunk, bool, Block)>,
 }
 
 impl<'a> Step<'a> {
@@ -240,7 +242,7 @@ impl Difference {
     }
 
     pub fn additions_where(&self, keep: impl Fn(&[u8]) -> bool) -> Vec<Change> {
-        let current = lines(self.current.text().unwrap_or_default());
+        let current = self.current.lines();
         self.collect(
             self.added.iter().filter(|(line, _)| keep(current[**line])).map(|(_, owner)| owner),
         )
@@ -273,10 +275,7 @@ impl Difference {
         if !self.added.values().chain(self.removed.values()).any(chosen) {
             return self.other.clone();
         }
-        let (other, current) = (
-            lines(self.other.text().unwrap_or_default()),
-            lines(self.current.text().unwrap_or_default()),
-        );
+        let (other, current) = (self.other.lines(), self.current.lines());
         let (mut out, mut at): (Vec<&[u8]>, _) = (Vec::new(), 0);
         for hunk in &self.hunks {
             out.extend(&other[at..hunk.before.start]);

@@ -1,7 +1,7 @@
 //! What each agent knows of each file.
 
 use bstr::ByteSlice;
-use mflow_protocol::{AgentId, CallEnd, Intent, Lines, Outcome, Result, Seen, text};
+use mflow_protocol::{AgentId, CallEnd, ChangeKind, Intent, Lines, Outcome, Result, Seen, text};
 
 use super::Engine;
 use super::calls::{CallKey, OpenCall};
@@ -21,7 +21,11 @@ impl Engine {
         let mut view = self.store.view(agent, file)?;
         let Some(mut base) = view.base else { return Ok(view) };
         let own = Filter { agents: vec![agent.clone()], ..Filter::applied(file, view.own_to) };
-        for change in self.store.changes(&own)?.into_iter().rev() {
+        let own = self.store.changes(&own)?.into_iter().rev();
+        // Lines that are put back may be the agent's, but it may have read the file without them.
+        for change in
+            own.filter(|change| !matches!(change.kind, ChangeKind::Repair | ChangeKind::Restore))
+        {
             if view.told.is_some_and(|told| told.version == change.before) {
                 view.told = Some(Known { version: change.after });
             }
@@ -69,6 +73,10 @@ impl Engine {
             let parts = join(parts);
             let has_all = parts[0].first == 1 && parts[0].last >= total;
             if has_all || view.base.is_none() {
+                self.observe(&target.file)?;
+                let meanwhile = self.others_changes(&key.agent, &target.file, open.checked_at)?;
+                view.rivals =
+                    meanwhile.iter().map(|change| Known { version: change.after }).collect();
                 view.base = Some(target.checked);
                 (view.complete_to, view.own_to, view.told) =
                     (open.checked_at, open.checked_at, None);

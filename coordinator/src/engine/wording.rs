@@ -1,5 +1,7 @@
 //! What agents are told: who, what, a bounded diff, and the one next step.
 
+use std::collections::BTreeSet;
+
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{
     AgentId, Ask, Change, ChangeId, Code, Error, RepoPath, SweepEffect, Timestamp, limits, text,
@@ -160,13 +162,13 @@ pub fn changed_meanwhile(
     )
 }
 
-fn possessive(victims: &[Option<AgentId>]) -> String {
+fn names_of(victims: &BTreeSet<Option<AgentId>>) -> String {
     text::some_of(victims.iter().map(|victim| name(victim.as_ref())))
 }
 
 pub fn repaired(
     path: &RepoPath,
-    victims: &[Option<AgentId>],
+    victims: &BTreeSet<Option<AgentId>>,
     writer: Option<&AgentId>,
     before: &Content,
     after: &Content,
@@ -174,7 +176,7 @@ pub fn repaired(
     format!(
         "A write to {path} by {} crossed one by {}. mflow put the overwritten lines back:\n{}\nCheck that the two changes still fit together.",
         name(writer),
-        possessive(victims),
+        names_of(victims),
         diff(before, after)
     )
 }
@@ -189,7 +191,7 @@ pub fn lost(
     format!(
         "A write to {path} by {} removed work by {} that the writer may not have seen, marked + here:\n{}\nIt is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
         name(writer),
-        possessive(&loss.victims),
+        names_of(&loss.victims),
         diff(&loss.from, &loss.to),
         if overlaps { " --force" } else { "" },
         if overlaps { ", in place of the lines that replaced it" } else { "" },
@@ -197,7 +199,7 @@ pub fn lost(
 }
 
 pub fn sweep(command: &str, effect: SweepEffect, agent: &AgentId, changes: &[Change]) -> String {
-    let paths: std::collections::BTreeSet<_> = changes.iter().map(|change| &change.path).collect();
+    let paths: BTreeSet<_> = changes.iter().map(|change| &change.path).collect();
     let id = text::one_line(agent.as_str());
     let (verb, instead) = match effect {
         SweepEffect::Discard => (
@@ -258,7 +260,7 @@ pub fn held(code: Code, ask: &Ask, blockers: &[&Lease], now: Timestamp) -> Error
     match code {
         Code::Timeout => Error::new(code, format!("timed out waiting for {what}: {who}"))
             .hint("try again later, or with a longer --timeout"),
-        _ => Error::new(code, format!("{what} is not free: {who}"))
+        _ => Error::new(code, format!("can't take {what}: {who}"))
             .hint("try again later; `lock` and `claim` can --wait"),
     }
 }

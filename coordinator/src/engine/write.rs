@@ -116,7 +116,8 @@ impl Engine {
             &step.file,
             Head { version: before.version(), executable: step.executable, seen: self.now },
         )?;
-        self.journal(&step.file, plan.author.clone(), before, after, self.now)
+        let change = self.journal(&step.file, plan.author.clone(), before, after, self.now)?;
+        self.carry_debt(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
     }
 
     fn conclude(&mut self, id: LeaseId, plan: Plan, changes: Vec<Change>) -> Result<Vec<Change>> {
@@ -172,7 +173,7 @@ impl Engine {
             self.report_loss(
                 &step.file,
                 None,
-                &Loss { victims: vec![plan.author.agent.clone()], from: before, to: after },
+                &Loss { victims: [plan.author.agent.clone()].into(), from: before, to: after },
             )?;
         }
         Ok(change)

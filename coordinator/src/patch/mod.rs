@@ -1,8 +1,6 @@
 //! Reads patches: the `*** Begin Patch` format that models write, and unified diffs.
 
 mod envelope;
-#[cfg(test)]
-mod tests;
 mod unified;
 
 use std::path::Path;

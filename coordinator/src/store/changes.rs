@@ -44,6 +44,7 @@ pub struct Filter {
     /// Files or folders.
     pub within: Vec<RepoPath>,
     pub agents: Vec<AgentId>,
+    /// Lines that were put back count as nobody's own.
     pub not_by: Option<AgentId>,
     pub by_an_agent: bool,
     pub ids: Vec<ChangeId>,
@@ -96,7 +97,7 @@ impl Filter {
             values.push(super::to_json(&self.agents).into());
         }
         if let Some(agent) = &self.not_by {
-            conditions.push("agent IS NOT ?".into());
+            conditions.push("(agent IS NOT ? OR kind IN ('repair', 'restore'))".into());
             values.push(text(agent.as_str()));
         }
         conditions.extend(self.by_an_agent.then(|| "+agent IS NOT NULL".into()));

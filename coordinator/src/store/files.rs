@@ -20,6 +20,8 @@ pub struct Head {
 pub struct View {
     /// The content that the agent has seen, plus its own edits.
     pub base: Option<Known>,
+    /// Versions that came while it was reading, one of which it may have seen instead.
+    pub rivals: Vec<Known>,
     /// The base holds every change up to here.
     pub complete_to: ChangeId,
     /// The base holds the agent's own changes up to here.

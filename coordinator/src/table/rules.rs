@@ -17,8 +17,7 @@ fn admits(held: &Ask, ask: &Ask) -> bool {
         (Edit, Edit) => ask.inside.contains(&held.id),
         (_, Edit) if held.shared => false,
         (Edit | Reservation, _) => held.holder == ask.holder,
-        (Command, _) if ask.inside.contains(&held.id) => true,
-        (Command, Lock | Claim | Command) => false,
+        (Command, Lock | Claim | Command) if !ask.inside.contains(&held.id) => false,
         (Lock | Claim | Command, _) => held.holder.covers(&ask.holder),
     }
 }

@@ -49,8 +49,10 @@ pub enum HunkError {
     Ambiguous { hunk: usize, lines: Vec<usize> },
 }
 
+type Comparison = fn(&[u8], &[u8]) -> bool;
+
 /// Ways to compare two lines, from the strictest.
-const COMPARISONS: [fn(&[u8], &[u8]) -> bool; 4] = [
+const COMPARISONS: [Comparison; 4] = [
     |a, b| a == b,
     |a, b| a.trim_ascii_end() == b.trim_ascii_end(),
     |a, b| a.trim_ascii() == b.trim_ascii(),

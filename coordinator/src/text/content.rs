@@ -1,5 +1,6 @@
 //! One version of a file.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
@@ -44,6 +45,15 @@ impl Content {
             Some(bytes) => Some(bytes),
             None => (!self.exists()).then_some(&[]),
         }
+    }
+
+    /// Empty unless it is text.
+    pub fn lines(&self) -> Vec<&[u8]> {
+        super::lines(self.text().unwrap_or_default())
+    }
+
+    pub fn line_set(&self) -> HashSet<&[u8]> {
+        self.lines().into_iter().collect()
     }
 
     /// The bytes, unless git would call them binary.
