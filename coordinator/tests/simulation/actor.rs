@@ -1,0 +1,202 @@
+//! One scripted agent, and the record of what agents were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use mflow_protocol::{
+    Agent, AgentId, Call, CallEnd, Caller, Intent, LeaseId, LeaseKind, Lines, LockRequest,
+    Milestone, Outcome, Place, Replacement, Reply, Request, Shape, Target, Timestamp, limits,
+};
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::IndexedRandom;
+
+use crate::world::{Disk, FILES, Options, root};
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Each line that an agent was told is written, with its file and author.
+    pub written: BTreeMap<String, (&'static str, AgentId)>,
+    /// Lines that an agent replaced after seeing them.
+    pub replaced: BTreeSet<String>,
+    /// Refusals and notes.
+    pub told: Vec<(AgentId, String)>,
+}
+
+/// In `file`, `old` becomes `new`, which holds the new `line`.
+struct Edit {
+    file: &'static str,
+    line: String,
+    old: String,
+    new: String,
+    /// For a whole write, made from the agent's own copy.
+    content: Option<String>,
+}
+
+enum State {
+    Thinking,
+    Reading(&'static str),
+    Writing(Edit),
+    /// The tool has run, and its after-hook hasn't.
+    Ran(Outcome),
+}
+
+pub struct Actor {
+    pub id: AgentId,
+    pub pending: Option<Request>,
+    index: usize,
+    options: Options,
+    state: State,
+    calls: u64,
+    copies: BTreeMap<&'static str, String>,
+}
+
+fn place(file: &str) -> Place {
+    Place { root: root(), path: file.parse().unwrap(), shape: Shape::File }
+}
+
+impl Actor {
+    pub fn new(index: usize, options: Options) -> Self {
+        let id = format!("sim:{index}").parse().unwrap();
+        Self {
+            id,
+            pending: None,
+            index,
+            options,
+            state: State::Thinking,
+            calls: 0,
+            copies: BTreeMap::new(),
+        }
+    }
+
+    fn agent(&self) -> Agent {
+        Agent {
+            serial_edits: true,
+            hears_before: self.index.is_multiple_of(2),
+            ..Agent::new(self.id.clone())
+        }
+    }
+
+    pub fn hear(&mut self, reply: Reply, ledger: &mut Ledger) {
+        assert!(self.pending.take().is_some(), "a reply to nothing: {reply:?}");
+        if let Reply::Verdict(verdict) = reply {
+            if verdict.refusal.is_some() {
+                self.state = State::Thinking;
+            }
+            ledger.told.extend(
+                verdict
+                    .refusal
+                    .into_iter()
+                    .chain(verdict.notes)
+                    .map(|text| (self.id.clone(), text)),
+            );
+        }
+    }
+
+    pub fn act(
+        &mut self,
+        rng: &mut ChaCha8Rng,
+        disk: &Disk,
+        ledger: &mut Ledger,
+        now: Timestamp,
+        may_start: bool,
+    ) {
+        match std::mem::replace(&mut self.state, State::Thinking) {
+            State::Thinking if may_start => self.start(rng, now),
+            // One more call collects the notes that are still unread.
+            State::Thinking => self.end(Outcome::Unknown),
+            State::Reading(file) => {
+                self.copies.insert(file, disk.text(file));
+                self.state = State::Ran(Outcome::Done);
+            }
+            // A person says no, which sends no event.
+            State::Writing(_) if rng.random_bool(0.05) => {}
+            State::Writing(edit) => self.state = State::Ran(self.write(edit, disk, ledger)),
+            State::Ran(Outcome::Failed) if rng.random() => {}
+            State::Ran(outcome) => self.end(outcome),
+        }
+    }
+
+    fn end(&mut self, outcome: Outcome) {
+        self.pending = Some(Request::End {
+            agent: self.agent(),
+            root: root(),
+            end: CallEnd::new(self.calls.to_string(), outcome),
+        });
+    }
+
+    fn write(&mut self, edit: Edit, disk: &Disk, ledger: &mut Ledger) -> Outcome {
+        let Edit { file, line, old, new, content } = edit;
+        let current = disk.text(file);
+        let Some(content) =
+            content.or_else(|| current.contains(&old).then(|| current.replacen(&old, &new, 1)))
+        else {
+            return Outcome::Failed;
+        };
+        disk.put(file, content);
+        self.copies.entry(file).and_modify(|copy| *copy = copy.replacen(&old, &new, 1));
+        ledger.replaced.extend((!new.contains(&old)).then_some(old));
+        ledger.written.insert(line, (file, self.id.clone()));
+        Outcome::Done
+    }
+
+    fn start(&mut self, rng: &mut ChaCha8Rng, now: Timestamp) {
+        self.calls += 1;
+        let (file, caller) = (*FILES.choose(rng).unwrap(), Caller::Named(self.id.clone()));
+        let reached = |milestone| Request::Reached { agent: self.agent(), root: root(), milestone };
+        self.pending = Some(match (rng.random_range(0..100), self.copies.get(file)) {
+            (0..3, _) => reached(Milestone::Turn),
+            (3..9, _) => Request::Unlock { caller, places: Vec::new(), force: false },
+            (9..17, _) => {
+                let lock = LockRequest::new(
+                    LeaseId(rng.random()),
+                    caller,
+                    LeaseKind::Lock,
+                    vec![place(file)],
+                    Duration::from_secs(8),
+                );
+                Request::Lock(LockRequest { deadline: Some(now + Duration::from_secs(6)), ..lock })
+            }
+            (17..50, _) | (_, None) => {
+                self.state = State::Reading(file);
+                self.begin(file, Intent::Read(Lines::ALL), now)
+            }
+            (_, Some(copy)) => {
+                let old = (*copy.split_inclusive('\n').collect::<Vec<_>>().choose(rng).unwrap())
+                    .to_owned();
+                let line = format!("{file}_by_{}_{}.\n", self.index, self.calls);
+                let new = if self.options.rewrites && rng.random_bool(0.3) {
+                    line.clone()
+                } else {
+                    format!("{old}{line}")
+                };
+                let content = rng.random_bool(0.6).then(|| copy.replacen(&old, &new, 1));
+                let intent = match &content {
+                    _ if !self.options.is_guarded => Intent::Amend,
+                    Some(_) => Intent::Replace(content.clone()),
+                    None => Intent::Edit(vec![Replacement {
+                        old: old.clone(),
+                        new: new.clone(),
+                        all: false,
+                    }]),
+                };
+                self.state = State::Writing(Edit { file, line, old, new, content });
+                self.begin(file, intent, now)
+            }
+        });
+    }
+
+    fn begin(&self, file: &str, intent: Intent, now: Timestamp) -> Request {
+        let targets = vec![Target { place: place(file), intent }];
+        let call = Call {
+            id: self.calls.to_string(),
+            tool: "tool".into(),
+            root: root(),
+            targets,
+            shell: None,
+            announces: Vec::new(),
+            delegates: false,
+        };
+        Request::Begin { agent: self.agent(), call, deadline: now + limits::HOOK_WAIT }
+    }
+}

@@ -1,0 +1,75 @@
+//! Drives the real engine and store with scripted agents, a simulated disk and a simulated clock.
+//!
+//! Agents think, sit on prompts until their leases expire, are denied, take locks and die, while the
+//! coordinator crashes. A seed replays a run; `MFLOW_SEEDS=FROM..TO` chooses the seeds.
+
+mod actor;
+mod promises;
+mod world;
+
+use std::ops::Range;
+
+use world::{Options, World};
+
+fn seeds() -> Range<u64> {
+    let parse = |text: String| {
+        text.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap())
+    };
+    std::env::var("MFLOW_SEEDS").ok().and_then(parse).unwrap_or(0..60)
+}
+
+const CROWD: Options = Options { agents: 5, rewrites: false, is_guarded: true };
+
+fn run_all(options: Options) -> Vec<World> {
+    let run = |seed| {
+        let mut world = World::run(seed, options);
+        if let Err(broken) = promises::check(&mut world) {
+            panic!("seed {seed}: {broken}\n{}", world.trace.join("\n"));
+        }
+        world
+    };
+    // Only the last few are kept, for a look at what they exercised.
+    seeds().map(run).fold(Vec::new(), |mut kept, world| {
+        kept.truncate(59);
+        kept.insert(0, world);
+        kept
+    })
+}
+
+#[test]
+fn added_lines_are_never_lost_or_doubled() {
+    let worlds = run_all(CROWD);
+    for kind in [
+        "lock.waiting",
+        "lock.expired",
+        "lock.timeout",
+        "lock.deadlock",
+        "lock.cancelled",
+        "edit.refused",
+        "edit.repaired",
+    ] {
+        assert!(
+            worlds.iter().flat_map(|world| &world.events).any(|event| event.kind.name() == kind),
+            "no run had {kind}"
+        );
+    }
+}
+
+#[test]
+fn a_rewritten_line_is_in_the_file_or_kept_and_reported() {
+    run_all(Options { rewrites: true, ..CROWD });
+}
+
+#[test]
+fn an_agent_that_works_alone_is_never_refused_told_or_kept_waiting() {
+    run_all(Options { agents: 1, rewrites: true, ..CROWD });
+}
+
+#[test]
+fn leases_without_the_guard_lose_edits() {
+    let is_lossy = |seed: &u64| {
+        promises::check(&mut World::run(*seed, Options { is_guarded: false, ..CROWD }))
+            .is_err_and(|broken| broken.contains("lost"))
+    };
+    assert!((0..10).filter(is_lossy).count() >= 8);
+}

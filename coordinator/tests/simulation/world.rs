@@ -1,0 +1,227 @@
+//! The disk, the clock, the coordinator and its faults.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use mflow_coordinator::engine::{Client, Engine, Found, Freshness, Host, News, Settings};
+use mflow_coordinator::store::{Retention, Store};
+use mflow_coordinator::text::Content;
+use mflow_protocol::{Event, EventId, Reply, RepoPath, Request, Result, Root, Timestamp};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::actor::{Actor, Ledger};
+
+pub const FILES: [&str; 2] = ["a", "b"];
+const STEPS: usize = 600;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub agents: usize,
+    /// Agents also replace lines that they have seen, so that late writes can overlap.
+    pub rewrites: bool,
+    /// Without the guard, agents declare every write as one that builds on the file.
+    pub is_guarded: bool,
+}
+
+pub fn root() -> Root {
+    Root::new(Path::new("/repo"))
+}
+
+#[derive(Default)]
+pub struct Files {
+    pub texts: BTreeMap<String, String>,
+    unreported: BTreeSet<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Disk(pub Rc<RefCell<Files>>);
+
+impl Disk {
+    pub fn text(&self, file: &str) -> String {
+        self.0.borrow().texts[file].clone()
+    }
+
+    pub fn put(&self, file: &str, text: String) {
+        let mut files = self.0.borrow_mut();
+        files.texts.insert(file.to_owned(), text);
+        files.unreported.insert(file.to_owned());
+    }
+}
+
+impl Host for Disk {
+    fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
+        Content::from(self.text(path.as_str()).as_str()).into()
+    }
+
+    fn write(&mut self, _: &Root, path: &RepoPath, bytes: Option<&[u8]>, _: bool) -> Result<()> {
+        self.put(path.as_str(), String::from_utf8(bytes.unwrap().to_vec()).unwrap());
+        Ok(())
+    }
+
+    fn news(&mut self, _: Freshness) -> Vec<News> {
+        let unreported = std::mem::take(&mut self.0.borrow_mut().unreported);
+        unreported.iter().map(|file| News::Changed(root(), file.parse().unwrap())).collect()
+    }
+}
+
+pub struct World {
+    pub options: Options,
+    pub disk: Disk,
+    pub ledger: Ledger,
+    pub events: Vec<Event>,
+    pub trace: Vec<String>,
+    pub actors: Vec<Actor>,
+    rng: ChaCha8Rng,
+    now: Timestamp,
+    engine: Option<Engine>,
+}
+
+fn client(index: usize) -> Client {
+    Client { id: index as u64, pid: None, shares_pids: false }
+}
+
+impl World {
+    pub fn run(seed: u64, options: Options) -> Self {
+        let mut world = Self {
+            options,
+            disk: Disk::default(),
+            ledger: Ledger::default(),
+            events: Vec::new(),
+            trace: Vec::new(),
+            actors: (0..options.agents).map(|index| Actor::new(index, options)).collect(),
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            now: Timestamp(1_000_000),
+            engine: None,
+        };
+        for file in FILES {
+            world
+                .disk
+                .0
+                .borrow_mut()
+                .texts
+                .insert(file.to_owned(), (0..4).map(|line| format!("{file}_{line}.\n")).collect());
+        }
+        world.start(Store::in_memory().unwrap());
+        (0..STEPS).for_each(|_| world.step());
+        world.wind_down();
+        while let Reply::Events(page) = world.ask(Request::Events {
+            after: world.events.last().map_or(EventId(0), |event| event.id),
+            wait: false,
+        }) && !page.is_empty()
+        {
+            world.events.extend(page);
+        }
+        world
+    }
+
+    fn engine(&mut self) -> &mut Engine {
+        self.engine.as_mut().unwrap()
+    }
+
+    fn start(&mut self, store: Store) {
+        let settings = Settings {
+            main: root(),
+            retention: Retention::default(),
+            seed: self.rng.random(),
+            has_forgotten: false,
+        };
+        self.engine =
+            Some(Engine::resume(store, Box::new(self.disk.clone()), settings, self.now).unwrap());
+    }
+
+    /// What was not committed is gone, and every client sends its request again.
+    fn crash(&mut self) {
+        self.trace.push("crash".into());
+        let store = self.engine.take().unwrap().into_store();
+        self.start(store);
+        for index in 0..self.actors.len() {
+            self.send(index);
+        }
+    }
+
+    fn send(&mut self, index: usize) {
+        if let (Some(request), now) = (self.actors[index].pending.clone(), self.now) {
+            self.engine().handle(now, client(index), request).unwrap();
+        }
+    }
+
+    fn deliver(&mut self) {
+        for (client, reply) in self.engine().commit().unwrap() {
+            let actor = &mut self.actors[usize::try_from(client.id).unwrap()];
+            self.trace.push(format!("{} hears {reply:?}", actor.id));
+            actor.hear(reply, &mut self.ledger);
+        }
+    }
+
+    /// A question from outside the run.
+    pub fn ask(&mut self, request: Request) -> Reply {
+        let now = self.now;
+        self.engine().handle(now, client(usize::MAX), request).unwrap();
+        self.engine().commit().unwrap().pop().unwrap().1
+    }
+
+    fn act(&mut self, index: usize, may_start: bool) {
+        let actor = &mut self.actors[index];
+        if actor.pending.is_none() {
+            actor.act(&mut self.rng, &self.disk, &mut self.ledger, self.now, may_start);
+            self.trace.push(format!(
+                "{} {:?}\n    {:?}",
+                actor.id,
+                actor.pending,
+                self.disk.0.borrow().texts
+            ));
+            self.send(index);
+        }
+    }
+
+    /// Timers fire on time, however far the clock jumps.
+    fn pass(&mut self, time: Duration) {
+        let until = self.now + time;
+        while let Some(deadline) =
+            self.engine().next_deadline().filter(|deadline| *deadline <= until)
+        {
+            self.now = self.now.max(deadline);
+            let now = self.now;
+            self.engine().handle_timeout(now).unwrap();
+        }
+        self.now = until;
+    }
+
+    fn step(&mut self) {
+        let (now, index) = (self.now, self.rng.random_range(0..self.actors.len()));
+        match self.rng.random_range(0..100) {
+            0..4 => {
+                let millis = self.rng.random_range(3000..14_000);
+                self.pass(Duration::from_millis(millis));
+            }
+            4..10 => drop(self.engine().work(now).unwrap()),
+            _ => self.act(index, true),
+        }
+        match self.rng.random_range(0..100) {
+            0 => self.crash(),
+            // The commit is made, and its replies never leave.
+            1 => {
+                self.engine().commit().unwrap();
+                self.crash();
+            }
+            _ => {}
+        }
+        self.deliver();
+    }
+
+    /// The faults stop, agents finish what they began, and all that has a deadline meets it.
+    fn wind_down(&mut self) {
+        for _ in 0..100 {
+            for index in 0..self.actors.len() {
+                self.act(index, false);
+                self.deliver();
+            }
+            self.pass(Duration::from_secs(2));
+            self.deliver();
+        }
+    }
+}
