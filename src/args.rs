@@ -213,6 +213,9 @@ pub enum Command {
         /// The shell that will read it
         shell: clap_complete::Shell,
     },
+    /// Gives a new worktree the hooks that its repository has; git's post-checkout hook runs it
+    #[command(hide = true)]
+    HookWorktrees,
     /// The coordinator itself, which clients start
     #[command(hide = true)]
     Coordinator,

@@ -176,7 +176,9 @@ pub fn apply_patch(context: &Context, file: Option<&Path>, out: &mut Output) -> 
             .and_then(|file| read_bounded(file, limits::PAYLOAD_BYTES)),
         None if has_piped_input() => read_bounded(std::io::stdin().lock(), limits::PAYLOAD_BYTES),
         None => {
-            return Err(Error::usage("no patch was given").hint("name a file, or pipe the patch in"));
+            return Err(
+                Error::usage("no patch was given").hint("name a file, or pipe the patch in")
+            );
         }
     };
     let bytes = bytes.map_err(|error| {

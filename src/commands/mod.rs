@@ -72,6 +72,10 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             out.raw(&script);
             Ok(0)
         }
+        Command::HookWorktrees => context
+            .installer()?
+            .install(&context.innermost().worktree, &Default::default())
+            .map(|_| 0),
         Command::Coordinator => Ok(coordinator::run(context)),
     }
 }

@@ -152,7 +152,9 @@ impl Ledger {
             put(path, text.as_deref())?;
             // Only a folder that this leaves empty can be removed: `.opencode/plugins`, then `.opencode`.
             let folders =
-                path.ancestors().skip(1).take(2).take_while(|folder| is_settings_folder(folder));
+                path.ancestors().skip(1).take(2).take_while(|folder| {
+                    is_settings_folder(folder) && !folder.ends_with(".git/hooks")
+                });
             let _ = folders.into_iter().try_for_each(fs::remove_dir);
         }
         self.files.retain(|entry| !entry.users.is_empty());
@@ -169,6 +171,9 @@ fn is_settings_folder(folder: &Path) -> bool {
 }
 
 fn put(path: &Path, text: Option<&str>) -> Result<()> {
-    text.map_or_else(|| remove_if_present(path), |text| replace(path, text.as_bytes(), None))
-        .map_err(|error| failed(Code::Config, "write", path, &error))
+    text.map_or_else(
+        || remove_if_present(path),
+        |text| replace(path, text.as_bytes(), text.starts_with("#!").then_some(true)),
+    )
+    .map_err(|error| failed(Code::Config, "write", path, &error))
 }

@@ -3,6 +3,7 @@
 mod document;
 mod exclude;
 mod ledger;
+mod new_worktrees;
 mod recipes;
 mod trust;
 
@@ -123,9 +124,11 @@ impl Installer {
             .harnesses
             .iter()
             .flat_map(|harness| worktrees.iter().map(move |worktree| (*harness, worktree)));
-        let tasks: Vec<_> = places
+        let mut tasks: Vec<_> = places
             .flat_map(|(harness, worktree)| self.tasks(harness, worktree, &mut installed.steps))
             .collect();
+        let new_worktrees = new_worktrees::task(worktree, &own.harnesses, &self.program);
+        tasks.extend(new_worktrees.map_err(|step| installed.steps.push(step)).ok().flatten());
         for task in &tasks {
             task.addition.add(&task.path, read_settings(&task.path)?.as_deref())?;
         }
@@ -185,8 +188,11 @@ impl Installer {
     ) -> Result<Option<(PathBuf, String)>> {
         let Recipe { project, user, addition, .. } =
             recipes::recipes(harness, &self.program).remove(0);
+        // In a linked worktree, Claude Code also reads the main one's personal settings.
+        let inherited = (harness == Harness::Claude).then(|| worktree.main().join(project));
         for path in [worktree.top.join(project)]
             .into_iter()
+            .chain(inherited)
             .chain(user.and_then(|file| self.user_path(file)))
         {
             if let Some(program) = read_settings(&path)?

@@ -117,7 +117,8 @@ impl Walk {
 
     fn compound(&mut self, compound: &CompoundCommand) {
         match compound {
-            CompoundCommand::Arithmetic(_) => {}
+            // The parser also takes `( ( command ) )` for arithmetic.
+            CompoundCommand::Arithmetic(_) => self.effects.may_write = true,
             CompoundCommand::ArithmeticForClause(clause) => self.list(&clause.body.list),
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.subshell(|walk| walk.list(&subshell.list)),
