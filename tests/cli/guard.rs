@@ -62,7 +62,7 @@ fn after_the_diff_reverting_the_other_change_takes_a_real_read() {
     let (_repo, a, _) = stale();
     a.write("a.txt", &abc_with(&["eight"])).refused("TWO");
     a.write("a.txt", &abc_with(&["eight"])).refused("read all of a.txt");
-    a.write("a.txt", &abc_with(&["nine"])).refused("read all of a.txt");
+    a.write("a.txt", &ABC.replace("two", "2")).refused("read all of a.txt");
     a.read("a.txt");
     a.write("a.txt", &abc_with(&["eight"])).silent();
 }

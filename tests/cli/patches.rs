@@ -30,7 +30,7 @@ fn a_patch_leases_every_path_both_ends_of_a_move_included() {
         (abc_with(&["two"]), false, false)
     );
     repo.sh(
-        "test -x b.txt && mflow undo && test -x a.txt && test -f src/app.rs && test ! -e b.txt",
+        "test -x b.txt && mflow undo --as lead && test -x a.txt && test -f src/app.rs && test ! -e b.txt",
     )
     .ok();
 }

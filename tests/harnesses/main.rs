@@ -1,1 +1,29 @@
-fn main() {}
+//! The real harnesses against a scripted model, and what else needs a namespace or Node.
+//! `tests/harnesses/run` installs them and runs this.
+
+mod alone;
+mod driver;
+mod limits;
+mod losses;
+mod mcp;
+mod setup;
+mod swarm;
+mod tools;
+
+const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
+const NODE_MODULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/harnesses/node_modules");
+
+/// One test for each harness from a function that takes it.
+macro_rules! for_each_harness {
+    ($test:ident: $($harness:ident)+) => {
+        mod $test {
+            $(
+                #[test]
+                fn $harness() {
+                    super::$test(stringify!($harness).parse().unwrap());
+                }
+            )+
+        }
+    };
+}
+use for_each_harness;

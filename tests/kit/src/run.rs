@@ -89,6 +89,10 @@ impl Running {
         self.0.as_ref().unwrap().id()
     }
 
+    pub fn send(&mut self, line: &str) {
+        writeln!(self.child().stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
     pub fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
         BufReader::new(self.child().stdout.take().unwrap()).lines().map_while(Result::ok)
     }

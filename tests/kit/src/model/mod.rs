@@ -49,6 +49,11 @@ impl Turn {
         self.pending.format.news(&self.pending.body)
     }
 
+    /// A last call, to which the harness has no answer.
+    pub fn end_with(&mut self, name: &str, input: Value) {
+        self.pending.answer.send(vec![ToolUse { name: name.to_owned(), input }]).unwrap();
+    }
+
     /// The tools that the harness offers, as it describes them.
     pub fn tools(&self) -> String {
         self.pending.body["tools"].to_string()

@@ -1,0 +1,25 @@
+//! Times mflow against the machine's floor and against itself at scale, as ratios in one run.
+//!
+//! `cargo bench` runs every group; `cargo bench -- hooks leases` runs those. Pin it to one core
+//! with `taskset -c 0` for the steadiest figures.
+
+mod hooks;
+mod idle;
+mod leases;
+mod timing;
+mod tree;
+
+const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
+
+fn main() {
+    let groups: [(&str, fn()); 4] =
+        [("hooks", hooks::run), ("leases", leases::run), ("idle", idle::run), ("tree", tree::run)];
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, run) in groups
+        .into_iter()
+        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
+    {
+        println!("\n{name}");
+        run();
+    }
+}
