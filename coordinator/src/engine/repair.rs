@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mflow_protocol::{
-    AgentId, Ask, Change, ChangeKind, Error, EventKind, Intent, LeaseId, LeaseKind, Reply, Result,
-    Verdict, limits,
+    AgentId, Ask, Change, ChangeKind, Code, Error, EventKind, Intent, LeaseId, LeaseKind, Reply,
+    Result, Verdict, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -157,11 +157,16 @@ impl Engine {
             priority: 9,
             ..Ask::new(id, holder.clone(), LeaseKind::Edit, vec![file_region(file)])
         };
-        // It is made in the name of a party to it, and of one whose claim is no obstacle if any is.
+        // A party's own claim is no obstacle to it. In mflow's name, it can't be part of a deadlock.
+        let neutral: AgentId = "mflow".parse()?;
         let is_admitted =
             |ask: &Ask| self.blockers(ask).iter().all(|lease| lease.ask.kind == LeaseKind::Edit);
-        let ask =
-            parties.known().map(ask).max_by_key(is_admitted).expect("a late call has an agent");
+        let ask = [&neutral]
+            .into_iter()
+            .chain(parties.known())
+            .map(ask)
+            .find(is_admitted)
+            .unwrap_or_else(|| ask(&neutral));
         let lease = Lease::new(
             ask,
             Purpose::Repair(file.clone()),
@@ -175,10 +180,12 @@ impl Engine {
 
     /// Asks again for the leases that went with an earlier coordinator.
     pub(super) fn resume_repairs(&mut self) -> Result<()> {
-        for (file, debt) in self.debts.clone() {
-            let lease = self.request_repair(&file, &debt.parties)?;
-            self.debts.insert(file, Debt { lease, ..debt });
-        }
+        self.debts.clone().into_iter().try_for_each(|(file, debt)| self.ask_again(file, debt))
+    }
+
+    fn ask_again(&mut self, file: File, debt: Debt) -> Result<()> {
+        let lease = self.request_repair(&file, &debt.parties)?;
+        self.debts.insert(file, Debt { lease, ..debt });
         Ok(())
     }
 
@@ -218,6 +225,9 @@ impl Engine {
     }
 
     pub(super) fn give_up_repair(&mut self, file: &File, why: &Error) -> Result<()> {
+        if let Some(debt) = self.debts.get(file).filter(|_| why.code == Code::Deadlock) {
+            return self.ask_again(file.clone(), debt.clone());
+        }
         tracing::warn!(file = %file.path, %why, "a repair got no lease");
         let current = self.observe(file)?.content;
         match self.intended(file)?.zip(self.debts.remove(file)) {

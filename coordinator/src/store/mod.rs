@@ -48,6 +48,8 @@ impl Store {
 
     fn prepare(db: Connection) -> Result<Self> {
         db.set_prepared_statement_cache_capacity(64);
+        // The OS caches the file too, so 512 KiB here is plenty.
+        db.pragma_update(None, "cache_size", -512).map_err(failure)?;
         // One process uses the store, so SQLite can skip its file locks and shared memory.
         db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
         let format: u32 =
