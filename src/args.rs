@@ -188,6 +188,9 @@ pub enum Command {
         /// Skip the pre-commit and commit-msg hooks
         #[arg(long, short)]
         no_verify: bool,
+        /// Where the edits build on others' uncommitted lines, commit those too
+        #[arg(long)]
+        together: bool,
         #[command(flatten)]
         select: Select,
     },

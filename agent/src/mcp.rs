@@ -66,6 +66,9 @@ struct Patch {
 #[schemars(crate = "rmcp::schemars")]
 struct Commit {
     message: String,
+    /// Where your edits build on others' uncommitted lines, commit those too.
+    #[serde(default)]
+    together: bool,
     /// Only your edits to these files or folders.
     #[serde(default)]
     paths: Vec<String>,
@@ -183,7 +186,8 @@ impl Server {
                 inside: Vec::new(),
                 selection,
                 message: commit.message,
-                runs_hooks: true
+                runs_hooks: true,
+                together: commit.together
             })?))
         })
         .await

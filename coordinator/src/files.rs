@@ -53,36 +53,31 @@ pub fn is_executable(metadata: &Metadata) -> bool {
     metadata.mode() & 0o100 != 0
 }
 
-/// Gives the file at `path` this content, keeping its mode, owner and links.
-pub fn replace(path: &Path, bytes: &[u8], executable: Option<bool>) -> io::Result<()> {
+/// Gives the file at `path` this content, keeping its owner, its links and, without `mode`, its mode.
+pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<()> {
     let path = crate::worktree::resolve(path);
     let existing = fs::metadata(&path).ok();
-    let mode = |mode: u32| match executable {
-        Some(true) if mode & 0o100 == 0 => mode | ((mode & 0o444) >> 2),
-        Some(false) if mode & 0o100 != 0 => mode & !0o111,
-        _ => mode,
-    };
+    let mode = mode.or(existing.as_ref().map(MetadataExt::mode)).map(Permissions::from_mode);
     // A rename would part the file from its other names.
-    if let Some(existing) =
-        existing.as_ref().filter(|existing| existing.nlink() > 1 && existing.is_file())
-    {
+    if existing.as_ref().is_some_and(|existing| existing.nlink() > 1 && existing.is_file()) {
         fs::write(&path, bytes)?;
-        return fs::set_permissions(&path, Permissions::from_mode(mode(existing.mode())));
+        return mode.map_or(Ok(()), |mode| fs::set_permissions(&path, mode));
     }
     let folder = path.parent().unwrap_or(Path::new("/"));
     fs::create_dir_all(folder)?;
     let mut builder = tempfile::Builder::new();
-    builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(mode(
-        existing.as_ref().map_or(0o666, MetadataExt::mode),
-    )));
+    builder
+        .prefix(TEMPORARY_PREFIX)
+        .permissions(mode.clone().unwrap_or(Permissions::from_mode(0o666)));
     let mut file = builder.tempfile_in(folder)?;
     file.write_all(bytes)?;
     if let Some(existing) = existing {
         // Only root may give a file away, and only then is there anything to keep.
         let _ =
             std::os::unix::fs::fchown(file.as_file(), Some(existing.uid()), Some(existing.gid()));
-        file.as_file().set_permissions(Permissions::from_mode(mode(existing.mode())))?;
     }
+    // The umask has had its say in the mode so far.
+    mode.map(|mode| file.as_file().set_permissions(mode)).transpose()?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 

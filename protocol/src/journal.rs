@@ -12,7 +12,9 @@ pub use blake3::Hash;
 pub type Version = Option<Hash>;
 
 /// A change's position in the journal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct ChangeId(pub u64);
 
 impl fmt::Display for ChangeId {
@@ -132,16 +134,30 @@ pub struct BlameLine {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FilePatch<P = Place> {
-    Add { path: P, content: String, executable: Option<bool> },
-    Update { path: P, move_to: Option<P>, hunks: Vec<Hunk>, executable: Option<bool> },
-    Delete { path: P },
+    Add {
+        path: P,
+        content: String,
+        executable: Option<bool>,
+        must_be_new: bool,
+    },
+    Update {
+        path: P,
+        move_to: Option<P>,
+        hunks: Vec<Hunk>,
+        executable: Option<bool>,
+    },
+    /// The hunks, if there are any, must account for all of the file.
+    Delete {
+        path: P,
+        hunks: Vec<Hunk>,
+    },
 }
 
 impl<P> FilePatch<P> {
     /// Every path that it touches, both ends of a move included.
     pub fn paths(&self) -> impl Iterator<Item = &P> {
         let (path, destination) = match self {
-            Self::Add { path, .. } | Self::Delete { path } => (path, None),
+            Self::Add { path, .. } | Self::Delete { path, .. } => (path, None),
             Self::Update { path, move_to, .. } => (path, move_to.as_ref()),
         };
         std::iter::once(path).chain(destination)
@@ -149,10 +165,10 @@ impl<P> FilePatch<P> {
 
     pub fn try_map<Q, E>(self, mut map: impl FnMut(P) -> Result<Q, E>) -> Result<FilePatch<Q>, E> {
         Ok(match self {
-            Self::Add { path, content, executable } => {
-                FilePatch::Add { path: map(path)?, content, executable }
+            Self::Add { path, content, executable, must_be_new } => {
+                FilePatch::Add { path: map(path)?, content, executable, must_be_new }
             }
-            Self::Delete { path } => FilePatch::Delete { path: map(path)? },
+            Self::Delete { path, hunks } => FilePatch::Delete { path: map(path)?, hunks },
             Self::Update { path, move_to, hunks, executable } => FilePatch::Update {
                 path: map(path)?,
                 move_to: move_to.map(map).transpose()?,
@@ -166,7 +182,7 @@ impl<P> FilePatch<P> {
     pub fn intents(&self) -> Vec<(&P, Intent)> {
         match self {
             Self::Add { path, content, .. } => vec![(path, Intent::Replace(Some(content.clone())))],
-            Self::Delete { path } => vec![(path, Intent::Delete)],
+            Self::Delete { path, .. } => vec![(path, Intent::Delete)],
             Self::Update { path, move_to: None, hunks, .. } => {
                 vec![(path, Intent::Patch(hunks.clone()))]
             }

@@ -115,6 +115,7 @@ pub enum Request {
     Shares {
         selection: Selection,
         head: Option<String>,
+        together: bool,
     },
 
     /// `id` names the attempt, so that repeating it writes nothing twice.

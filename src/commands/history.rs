@@ -193,6 +193,7 @@ pub fn commit(
     select: &Select,
     message: &[String],
     runs_hooks: bool,
+    together: bool,
     out: &mut Output,
 ) -> Result<u8> {
     let (caller, inside, message) =
@@ -203,6 +204,7 @@ pub fn commit(
         selection: selection(context, select)?,
         message,
         runs_hooks,
+        together,
     })?;
     if !commit.output.is_empty() {
         out.comment(commit.output.trim_end());

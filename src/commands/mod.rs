@@ -51,8 +51,8 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
         Command::Blame { path } => history::blame(&context, &path, out),
         Command::Undo { select } => history::undo(&context, &select, out),
         Command::Restore { change, force } => history::restore(&context, change, force, out),
-        Command::Commit { message, no_verify, select } => {
-            history::commit(&context, &select, &message, !no_verify, out)
+        Command::Commit { message, no_verify, together, select } => {
+            history::commit(&context, &select, &message, !no_verify, together, out)
         }
         Command::ApplyPatch { file } => history::apply_patch(&context, file.as_deref(), out),
 

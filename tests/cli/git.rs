@@ -134,14 +134,13 @@ fn each_agent_commits_only_its_hunks_on_top_of_the_others_commit() {
 }
 
 #[test]
-fn neighbouring_and_superseded_lines_go_to_the_right_commit() {
+fn neighbouring_lines_go_to_the_right_commit() {
     let repo = repo();
     let (a, b) = (repo.agent("a"), repo.agent("b"));
     a.edit("a.txt", "two", "TWO");
     b.edit("a.txt", "three", "THREE");
     a.edit("a.txt", "four\n", "");
-    a.edit("a.txt", "eight", "8");
-    b.edit("a.txt", "8", "EIGHT");
+    b.edit("a.txt", "eight", "EIGHT");
     repo.mflow("commit --agent claude:b -m b").ok();
     assert_eq!(git(&repo, "show HEAD:a.txt"), abc_with(&["three", "eight"]));
 }
@@ -217,4 +216,74 @@ fn looking_at_the_repository_never_takes_gits_index_lock() {
         }
         commits.join().unwrap().ok();
     });
+}
+
+#[test]
+fn edits_that_build_on_each_other_are_committed_in_order_or_together() {
+    let repo = repo();
+    let (a, b) = (repo.agent("a"), repo.agent("b"));
+    a.write("new.rs", "if x {\n  go()\n}\n");
+    b.edit("new.rs", "if x {", "if x && y {");
+    repo.mflow("commit --agent claude:b -m b").exits(4).says("uncommitted work by claude:a");
+    repo.mflow("commit --agent claude:a -m a").ok();
+    assert_eq!(git(&repo, "show HEAD:new.rs"), "if x {\n  go()\n}\n");
+    a.edit("new.rs", "y {", "z {");
+    repo.mflow("commit --agent claude:a -m a").exits(4).says("claude:b");
+    repo.mflow("commit --agent claude:a -m a --together").ok();
+    assert_eq!(git(&repo, "status --porcelain"), "");
+}
+
+#[test]
+fn lines_that_went_away_and_came_back_are_still_their_authors() {
+    for detour in [
+        "git stash -q; mflow log; git stash pop -q",
+        "mflow undo; mflow undo",
+        "git checkout a.txt; mflow restore 3",
+    ] {
+        let repo = repo();
+        repo.agent("b").edit("a.txt", "two", "TWO").silent();
+        repo.sh(detour).ok();
+        repo.agent("a").bash("git reset --hard").refused("claude:b");
+        repo.mflow("commit --agent claude:b -m b").ok();
+        assert_eq!(git(&repo, "show HEAD:a.txt"), abc_with(&["two"]), "{detour}");
+    }
+}
+
+#[test]
+fn lines_keep_their_author_when_another_agent_moves_the_file() {
+    let repo = repo();
+    let a = repo.agent("a");
+    repo.agent("b").edit("a.txt", "two", "TWO").silent();
+    a.read("a.txt");
+    a.bash("mv a.txt z.txt").silent();
+    assert_eq!(repo.mflow("blame z.txt --json").items()[1]["agent"], "claude:b");
+    a.bash("git clean -fd").refused("z.txt");
+    repo.mflow("commit --agent claude:a -m a").exits(4).says("claude:b");
+    repo.mflow("commit --agent claude:b -m b").ok();
+    assert_eq!(git(&repo, "show HEAD:a.txt"), abc_with(&["two"]));
+    repo.mflow("commit --agent claude:a -m a").ok();
+    assert_eq!(git(&repo, "status --porcelain"), "");
+}
+
+#[test]
+fn paths_that_are_gone_or_come_from_another_command_are_covered() {
+    let repo = repo();
+    let a = repo.agent("a");
+    repo.agent("b").bash("rm a.txt").silent();
+    for command in [
+        "git checkout a.txt",
+        "git checkout -- $(git diff --name-only)",
+        "git ls-files -m | xargs git restore",
+    ] {
+        a.bash(command).refused("claude:b");
+    }
+    a.bash("git checkout -q $(git branch --show-current); mkdir q && cd q && git init -q && git add -A").silent();
+}
+
+#[test]
+fn hooks_that_an_agents_git_clean_deletes_are_put_back() {
+    let repo = repo();
+    repo.mflow("activate --harness claude").ok();
+    repo.agent("a").bash("git clean -fdx").silent();
+    repo.mflow("doctor").ok();
 }

@@ -183,3 +183,25 @@ fn undoing_authors_in_any_order_leaves_exactly_the_others_work() {
         assert_eq!(repo.read(&file), text(&places), "seed {seed}");
     }
 }
+
+#[test]
+fn an_undone_deletion_has_its_mode_back_even_where_a_file_took_its_folders_place() {
+    let repo = repo();
+    repo.sh("chmod 600 src/app.rs").ok();
+    let a = repo.agent("a");
+    a.read("src/app.rs");
+    a.bash("rm -rf src").silent();
+    a.write("src", "a file\n").silent();
+    repo.sh("mflow undo --agent claude:a && ls -l src").ok().says("-rw-------");
+}
+
+#[test]
+fn undoing_a_turn_leaves_what_a_merge_brought() {
+    let repo = repo();
+    repo.sh("git checkout -qb other && echo o > o.txt && git add -A && git commit -qm o && git checkout -q main").ok();
+    let a = repo.agent("a");
+    a.bash("git merge -q other").silent();
+    a.edit("a.txt", "two", "TWO").silent();
+    repo.mflow("undo --agent claude:a").ok().says("o.txt only followed HEAD");
+    assert_eq!(repo.sh("git status --porcelain").stdout, "");
+}

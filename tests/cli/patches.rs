@@ -184,3 +184,20 @@ fn a_malformed_patch_is_named_by_its_line() {
         .says("more lines");
     repo.pipe("apply-patch", "hello").exits(2).says("changes no file");
 }
+
+#[test]
+fn a_diff_that_disagrees_with_the_files_or_its_own_counts_is_refused() {
+    let repo = repo();
+    let surplus = "--- a/a.txt\n+++ b/a.txt\n@@ -2,1 +2,1 @@\n-two\n+2\n three\n-four\n+4\n";
+    repo.pipe("apply-patch", surplus).exits(2).says("more lines");
+    repo.pipe("apply-patch", "--- a/a.txt\n+++ /dev/null\n@@ -1 +0,0 @@\n-one\n")
+        .exits(4)
+        .says("doesn't list");
+    repo.pipe("apply-patch", "--- /dev/null\n+++ b/a.txt\n@@ -0,0 +1 @@\n+new\n")
+        .exits(4)
+        .says("exists already");
+    repo.pipe("apply-patch", envelope("*** Update File: src/app.rs\n*** Move to: a.txt"))
+        .exits(4)
+        .says("exists already");
+    assert_eq!(repo.read("a.txt"), ABC);
+}

@@ -173,7 +173,7 @@ fn is_settings_folder(folder: &Path) -> bool {
 fn put(path: &Path, text: Option<&str>) -> Result<()> {
     text.map_or_else(
         || remove_if_present(path),
-        |text| replace(path, text.as_bytes(), text.starts_with("#!").then_some(true)),
+        |text| replace(path, text.as_bytes(), text.starts_with("#!").then_some(0o755)),
     )
     .map_err(|error| failed(Code::Config, "write", path, &error))
 }

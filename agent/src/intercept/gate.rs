@@ -64,7 +64,10 @@ impl Parts<'_> {
 
     fn add_git(&mut self, git: GitCommand) {
         let folder = resolve(&git.folder);
-        // In a nested repository, git works on that one.
+        // In a nested repository, git works on that one, and a folder yet to be made may become one.
+        if !folder.is_dir() {
+            return;
+        }
         let Some(worktree) =
             Worktree::active_around(&folder).filter(|active| *active == Worktree::around(&folder))
         else {

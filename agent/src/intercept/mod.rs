@@ -7,7 +7,8 @@ mod gate;
 mod shell;
 mod tool_call;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use mflow_coordinator::client::Launcher;
 use mflow_coordinator::worktree::Worktree;
@@ -78,7 +79,22 @@ pub fn hook(named: Harness, payload: &[u8], surroundings: &Surroundings) -> Answ
         adapters::Event::Reached(milestone) => (Verdict::default(), gate.reached(*milestone).err()),
         adapters::Event::Other => (Verdict::default(), None),
     };
+    if let adapters::Event::After(ToolCall { action: Action::Shell { command, .. }, .. }, _) =
+        &hook.event
+        && command.contains("git")
+        && command.contains(" clean ")
+    {
+        restore_hooks(&hook.cwd, &surroundings.launcher);
+    }
     let stderr =
         trouble.map(|error| format!("mflow: {error}; {}\n", error.hint)).unwrap_or_default();
     Answer { stdout: adapters::answer(&hook, &verdict), stderr, status: 0 }
+}
+
+/// `git clean -x` deletes the harnesses' settings along with every other ignored file.
+fn restore_hooks(cwd: &Path, launcher: &Launcher) {
+    if Worktree::active_around(cwd).is_some() {
+        // If this fails, `status` reports the hooks as missing.
+        let _ = Command::new((launcher.program)()).arg("hook-worktrees").current_dir(cwd).output();
+    }
 }

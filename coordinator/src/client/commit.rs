@@ -27,6 +27,8 @@ pub struct CommitRequest {
     pub selection: Selection,
     pub message: String,
     pub runs_hooks: bool,
+    /// Where the work builds on others' uncommitted lines, takes those too.
+    pub together: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -49,7 +51,8 @@ impl Client {
     pub fn commit(&mut self, request: CommitRequest) -> Result<Commit> {
         const LONGEST_COMMIT: Duration = Duration::from_secs(3600);
         const LONGEST_WAIT: Duration = Duration::from_secs(120);
-        let CommitRequest { caller, inside, mut selection, message, runs_hooks } = request;
+        let CommitRequest { caller, inside, mut selection, message, runs_hooks, together } =
+            request;
         let git = Git::new(&self.worktree.top);
         check_committable(self.worktree.git_common.is_some(), &git, &message)?;
         let root = self.worktree.root();
@@ -70,7 +73,7 @@ impl Client {
             ..LockRequest::new(new_id(), caller, LeaseKind::Edit, Vec::new(), LONGEST_COMMIT)
         })?;
         selection.agent.get_or_insert_with(|| lease.holder.as_str().to_owned());
-        let commit = self.commit_on_head(&git, &selection, &message, runs_hooks);
+        let commit = self.commit_on_head(&git, &selection, &message, runs_hooks, together);
         self.drop_lease(&lease)?;
         commit
     }
@@ -81,6 +84,7 @@ impl Client {
         selection: &Selection,
         message: &str,
         runs_hooks: bool,
+        together: bool,
     ) -> Result<Commit> {
         /// Only a person's own git can move HEAD meanwhile.
         const ATTEMPTS: usize = 5;
@@ -92,8 +96,11 @@ impl Client {
         let mut hooks = Hooks { git: &own, are_on: runs_hooks, output: String::new() };
         for _ in 0..ATTEMPTS {
             let head = git.resolve("HEAD");
-            let shares: Vec<Share> =
-                self.ask(&Request::Shares { selection: selection.clone(), head: head.clone() })?;
+            let shares: Vec<Share> = self.ask(&Request::Shares {
+                selection: selection.clone(),
+                head: head.clone(),
+                together,
+            })?;
             if shares.is_empty() {
                 let who =
                     text::one_line(selection.agent.as_deref().unwrap_or_default()).into_owned();

@@ -13,7 +13,7 @@ use super::guard::predict;
 use super::repair::Late;
 use super::{Engine, Found};
 use crate::store::{Author, File, Filter};
-use crate::text::{Content, hunks, lines, merge, skeleton};
+use crate::text::{Content, hunks, is_same_but_for_layout, lines, merge, skeleton};
 
 /// Who could have made a change that no call's prediction explains.
 #[derive(Clone, Debug)]
@@ -383,12 +383,6 @@ impl Engine {
         }
         self.end_trail(agent)
     }
-}
-
-fn is_same_but_for_layout(a: &Content, b: &Content) -> bool {
-    a.exists()
-        && b.exists()
-        && a.text().zip(b.text()).is_some_and(|(a, b)| skeleton(a) == skeleton(b))
 }
 
 /// Whether `now` has the words of every line that `after` added to `before`.

@@ -259,8 +259,7 @@ impl Engine {
     fn call_file(&mut self, file: File, intent: &Intent, ruling: &Ruling) -> Result<CallFile> {
         // What is there after the call must be compared with "no file", whatever git had.
         if intent.writes() && self.store.head(&file)?.is_none() && !ruling.current.exists() {
-            self.store
-                .set_head(&file, Head { version: None, executable: false, seen: self.now })?;
+            self.store.set_head(&file, Head { version: None, mode: None, seen: self.now })?;
         }
         if let Some(expected) = &ruling.expected {
             self.store.keep(expected, self.now)?;

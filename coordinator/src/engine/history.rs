@@ -2,10 +2,10 @@
 
 use mflow_protocol::{
     AgentId, BlameLine, Caller, Change, ChangeId, Code, Error, FileDiff, Place, Reply, Request,
-    Result, Root, Selection, Share, limits, text,
+    Result, Root, Selection, limits, text,
 };
 
-use super::{Client, Engine, Freshness, Parked, Revision, wording};
+use super::{Client, Engine, Freshness, Parked, wording};
 use crate::store::{File, Filter, Located};
 use crate::text::{Content, lines};
 
@@ -36,8 +36,8 @@ impl Engine {
             Request::Unseen { caller, root } => {
                 self.unseen(client, &caller, &root).map(Reply::Text)
             }
-            Request::Shares { selection, head } => {
-                self.shares(&selection, head.as_deref()).map(Reply::Shares)
+            Request::Shares { selection, head, together } => {
+                self.shares(&selection, head.as_deref(), together).map(Reply::Shares)
             }
             Request::Rewrite { id, caller, inside, rewrite } => {
                 let answer = self.rewrite(client, id, &caller, inside, rewrite);
@@ -159,7 +159,8 @@ impl Engine {
         let file = self.file(place);
         let current = self.observe(&file)?.content;
         let Some(bytes) = current.text().filter(|_| current.exists()) else {
-            return Err(Error::usage(format!("{} is not a text file", file.path))
+            let why = if current.exists() { "is not a text file" } else { "doesn't exist" };
+            return Err(Error::usage(format!("{} {why}", file.path))
                 .hint("`mflow log --path` lists the changes to any path"));
         };
         // No version of the file is this one, so every line is traced as far back as it goes.
@@ -199,36 +200,6 @@ impl Engine {
             }
         }
         Ok(reports.join("\n"))
-    }
-
-    fn shares(&mut self, selection: &Selection, head: Option<&str>) -> Result<Vec<Share>> {
-        let filter = self.filter(selection)?;
-        let touched = self.store.changed_paths(&filter)?;
-        let mut shares = Vec::new();
-        for path in
-            self.host.uncommitted(&selection.root, Some(&touched)).into_iter().map(|file| file.path)
-        {
-            let file = File { tree: filter.tree, path };
-            let current = self.observe(&file)?.content;
-            let committed = head.map_or(Content::ABSENT, |head| {
-                self.host.committed(&selection.root, &file.path, Revision::Commit(head))
-            });
-            let chosen = self.store.changes(&Filter {
-                file: Some(file.path.clone()),
-                limit: Some(limits::TRACED_CHANGES),
-                ..filter.clone()
-            })?;
-            let is_chosen =
-                |change: &Change| chosen.binary_search_by(|other| change.id.cmp(&other.id)).is_ok();
-            let share = self
-                .attribute(&file, &committed, &current, limits::TRACED_CHANGES)?
-                .only(is_chosen);
-            if share != committed {
-                let content = share.bytes().filter(|_| share.exists()).map(text::encode);
-                shares.push(Share { path: file.path, whole: share == current, content });
-            }
-        }
-        Ok(shares)
     }
 }
 

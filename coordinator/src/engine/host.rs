@@ -9,7 +9,8 @@ use crate::text::Content;
 #[derive(Clone, Debug)]
 pub struct Found {
     pub content: Content,
-    pub executable: bool,
+    /// Its permission bits, if they are known.
+    pub mode: Option<u32>,
     /// When the file last changed. It is only ever a hint at who changed it.
     pub changed_at: Option<Timestamp>,
     /// A folder, link or device, which reads as no file.
@@ -20,7 +21,7 @@ pub struct Found {
 
 impl From<Content> for Found {
     fn from(content: Content) -> Self {
-        Self { content, executable: false, changed_at: None, is_special: false, problem: None }
+        Self { content, mode: None, changed_at: None, is_special: false, problem: None }
     }
 }
 
@@ -92,7 +93,7 @@ pub trait Host {
         root: &Root,
         path: &RepoPath,
         bytes: Option<&[u8]>,
-        executable: bool,
+        mode: Option<u32>,
     ) -> Result<()>;
 
     fn changed_at(&mut self, root: &Root, path: &RepoPath) -> Option<Timestamp> {

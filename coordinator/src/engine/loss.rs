@@ -33,9 +33,6 @@ impl Engine {
         const DEPTH: usize = 512;
         let is_victim = |change: &Change| change.agent.is_some() && change.agent.as_ref() != writer;
         let seen = match writer {
-            Some(writer) if self.others_changes(writer, file, ChangeId(0))?.is_empty() => {
-                return Ok(None);
-            }
             Some(writer) => self.view(writer, file)?.base,
             None => None,
         };
@@ -46,13 +43,16 @@ impl Engine {
         if !difference.additions().iter().any(is_victim) {
             return Ok(None);
         }
-        let committed = self.host.committed(self.trees.root(file.tree), &file.path, Revision::HEAD);
-        if committed == *before {
+        // By the time that a change is seen, a commit or a checkout may have moved HEAD on.
+        let root = self.trees.root(file.tree);
+        let commits = ["HEAD", "HEAD@{1}"]
+            .map(|commit| self.host.committed(root, &file.path, Revision::Commit(commit)));
+        if commits.contains(before) {
             return Ok(None);
         }
         let seen = self.store.content(seen.and_then(|seen| seen.version))?;
         let safe: HashSet<_> =
-            [after, &seen, &committed].into_iter().flat_map(Content::lines).collect();
+            [after, &seen].into_iter().chain(&commits).flat_map(Content::lines).collect();
         let words = skeleton(after.text().unwrap_or_default());
         // A formatter moves an agent's words about without losing them.
         let is_lost = |line: &[u8]| !safe.contains(line) && !words.contains_str(skeleton(line));

@@ -19,6 +19,7 @@ mod loss;
 mod observe;
 mod repair;
 mod rewrite;
+mod shares;
 mod status;
 mod sweep;
 mod trace;

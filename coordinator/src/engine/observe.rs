@@ -111,10 +111,7 @@ impl Engine {
             && found.problem.is_none()
         {
             let earlier = match head {
-                Some(head) => Found {
-                    executable: head.executable,
-                    ..self.store.content(head.version)?.into()
-                },
+                Some(head) => Found { mode: head.mode, ..self.store.content(head.version)?.into() },
                 None => self.first_sight(file, &found)?,
             };
             // A file that came and went, like an editor's swap file, leaves no trace.
@@ -122,15 +119,22 @@ impl Engine {
                 && !found.content.exists()
                 && earlier.content.bytes().is_none_or(|_| !earlier.content.exists());
             if !is_phantom {
-                let executable =
-                    if found.content.exists() { found.executable } else { earlier.executable };
+                let mode = if found.content.exists() { found.mode } else { earlier.mode };
                 self.store.keep(&earlier.content, self.now)?;
                 self.store.set_head(
                     file,
-                    Head { version: earlier.content.version(), executable, seen: self.now },
+                    Head { version: earlier.content.version(), mode, seen: self.now },
                 )?;
                 found.content = self.explain(file, earlier.content, &found, closing)?;
             }
+        }
+        // A change of mode is not journaled, but an undone deletion must bring it back.
+        if let Some(head) = head.filter(|head| {
+            found.mode.is_some()
+                && head.mode != found.mode
+                && head.version == found.content.version()
+        }) {
+            self.store.set_head(file, Head { mode: found.mode, ..head })?;
         }
         self.backlog.reported.remove(file);
         Ok(found)
@@ -172,20 +176,19 @@ impl Engine {
         after: &Content,
         time: Timestamp,
     ) -> Result<Change> {
-        let executable = self.store.head(file)?.is_some_and(|head| head.executable);
+        let mode = self.store.head(file)?.and_then(|head| head.mode);
         let state = author.agent.as_ref().and_then(|agent| self.agents.get_mut(agent));
         let turn = state.map_or(self.store.last_change(), |state| {
             state.edits += u64::from(author.kind.is_applied());
             state.turn
         });
-        let change = self.store.add_change(
-            NewChange { time, file, author, turn, before, after, executable },
-            self.now,
-        )?;
+        let change = self
+            .store
+            .add_change(NewChange { time, file, author, turn, before, after, mode }, self.now)?;
         if !change.kind.is_applied() {
             return Ok(change);
         }
-        self.store.set_head(file, Head { version: change.after, executable, seen: self.now })?;
+        self.store.set_head(file, Head { version: change.after, mode, seen: self.now })?;
         let (kind, reason) = match change.kind {
             ChangeKind::External => (EventKind::EditExternal, Some("its author is unknown")),
             ChangeKind::Repair => (EventKind::EditRepaired, None),

@@ -210,7 +210,7 @@ impl Engine {
                 file: file.clone(),
                 before: current.clone(),
                 after: intended.clone(),
-                executable: None,
+                mode: None,
             };
             match self.write_all(id, author, vec![write], Vec::new(), notes) {
                 Err(error) if is_fatal(&error) => return Err(error),

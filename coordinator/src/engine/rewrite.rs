@@ -1,10 +1,10 @@
 //! Changes that the coordinator makes on request: a patch, an undo or a restore.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mflow_protocol::{
     AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, EventKind, FilePatch,
-    LeaseId, LeaseKind, Reply, Result, Rewrite, Selection, limits, text,
+    LeaseId, LeaseKind, Reply, RepoPath, Result, Rewrite, Selection, limits, text,
 };
 
 use super::calls::CallKey;
@@ -12,7 +12,7 @@ use super::leases::{Job, Lease, Purpose};
 use super::sweep::gate;
 use super::trees::file_region;
 use super::write::Write;
-use super::{Client, Engine, Parked, wording};
+use super::{Client, Engine, Parked, Revision, wording};
 use crate::store::{Author, File, Filter};
 use crate::text::{Content, Matching, apply_hunks, merge};
 
@@ -105,12 +105,29 @@ impl Engine {
         changes.retain(|change| {
             !change.settled && (is_by_position || change.kind != ChangeKind::Undo)
         });
+        let mut left_out = Vec::new();
+        let paths = |changes: &[Change]| {
+            text::some_of(changes.iter().map(|change| &change.path).collect::<BTreeSet<_>>())
+        };
+        let followed: Vec<_> = changes
+            .extract_if(.., |change| {
+                !is_by_position && self.only_followed_head(filter.tree, change)
+            })
+            .collect();
+        left_out.extend((!followed.is_empty()).then(|| {
+            format!(
+                "Not covered: {} only followed HEAD, as in a merge or a checkout.",
+                paths(&followed)
+            )
+        }));
         let Some(oldest) = changes.last() else {
             return Err(Error::new(Code::Incomplete, "there is nothing to undo")
-                .hint("`mflow log` shows what is on record"));
+                .hint("`mflow log` shows what is on record, and what is undone already"));
         };
-        let mut left_out = Vec::new();
-        if changes.iter().any(|change| change.kind == ChangeKind::Shell) {
+        let by_commands: Vec<_> =
+            changes.iter().filter(|change| change.kind == ChangeKind::Shell).cloned().collect();
+        if !by_commands.is_empty() {
+            left_out.push(format!("{} changed while a command ran, which may have been someone else's doing; `mflow undo --last 1` takes this undo back.", paths(&by_commands)));
             left_out.push("Not covered: what shell commands did to ignored files, to git, or outside the worktree.".to_owned());
         }
         if !filter.agents.is_empty() {
@@ -121,11 +138,10 @@ impl Engine {
                 limit: Some(limits::PAGE),
                 ..Filter::default()
             };
-            let unknown =
-                self.store.changes(&since)?.into_iter().filter(|change| change.agent.is_none());
-            let paths: std::collections::BTreeSet<_> = unknown.map(|change| change.path).collect();
-            left_out.extend((!paths.is_empty()).then(|| {
-                format!("Not covered: changes by an unknown author to {}.", text::some_of(paths))
+            let mut unknown = self.store.changes(&since)?;
+            unknown.retain(|change| change.agent.is_none());
+            left_out.extend((!unknown.is_empty()).then(|| {
+                format!("Not covered: changes by an unknown author to {}.", paths(&unknown))
             }));
         }
         let files = changes
@@ -133,6 +149,24 @@ impl Engine {
             .map(|change| File { tree: filter.tree, path: change.path.clone() })
             .collect();
         Ok((Work::Undo { tree: filter.tree, changes, left_out }, files))
+    }
+
+    /// Whether a command took the file from an earlier HEAD's version to the present one's.
+    fn only_followed_head(&mut self, tree: u32, change: &Change) -> bool {
+        const EARLIER_HEADS: usize = 4;
+        let mut version_at = |moves_ago: usize| {
+            self.host
+                .committed(
+                    self.trees.root(tree),
+                    &change.path,
+                    Revision::Commit(&format!("HEAD@{{{moves_ago}}}")),
+                )
+                .version()
+        };
+        change.kind == ChangeKind::Shell
+            && change.after.is_some()
+            && version_at(0) == change.after
+            && (1..=EARLIER_HEADS).any(|moves_ago| version_at(moves_ago) == change.before)
     }
 
     pub(super) fn rewrite_granted(&mut self, id: LeaseId, rewriting: Rewriting) -> Result<Reply> {
@@ -160,7 +194,7 @@ impl Engine {
         let writes = draft
             .writes
             .into_values()
-            .filter(|write| write.before != write.after || write.executable.is_some());
+            .filter(|write| write.before != write.after || write.mode.is_some());
         let author = Author {
             kind,
             agent: Some(key.agent.clone()),
@@ -183,7 +217,7 @@ impl Engine {
                 file: file.clone(),
                 before: found.content.clone(),
                 after: found.content,
-                executable: None,
+                mode: None,
             };
             draft.writes.insert(file.clone(), write);
         }
@@ -221,38 +255,55 @@ impl Engine {
     }
 
     fn draft_file(&mut self, patch: &FilePatch, draft: &mut Draft) -> Result<()> {
-        let (FilePatch::Add { path, .. }
-        | FilePatch::Update { path, .. }
-        | FilePatch::Delete { path }) = patch;
-        let file = self.file(path);
+        let file = self.file(patch.paths().next().expect("every part of a patch has a path"));
+        let mode = self.read(&file).mode;
         let write = self.drafted(&file, draft)?;
-        if !write.after.exists() && !matches!(patch, FilePatch::Add { .. }) {
-            return Err(Error::refused(format!("{} doesn't exist", file.path))
-                .hint("nothing was written; check the path, or add the file"));
-        }
+        let refuse = |path: &RepoPath, why: &str| {
+            Err(Error::refused(format!("{path} {why}"))
+                .hint("nothing was written; check the patch against the files"))
+        };
+        let patched = |content: &Content, hunks| {
+            let bytes = content
+                .bytes()
+                .map(|bytes| apply_hunks(bytes, hunks, Matching::Unique))
+                .transpose();
+            bytes
+                .map(|bytes| bytes.map_or_else(|| content.clone(), Content::new))
+                .map_err(|error| wording::bad_hunk(&file.path, &error))
+        };
         match patch {
+            FilePatch::Add { must_be_new: true, .. } if write.after.exists() => {
+                return refuse(&file.path, "exists already");
+            }
             FilePatch::Add { content, executable, .. } => {
-                (write.after, write.executable) = (content.as_str().into(), *executable)
+                (write.after, write.mode) =
+                    (content.as_str().into(), with_executable(mode, *executable))
+            }
+            _ if !write.after.exists() => return refuse(&file.path, "doesn't exist"),
+            FilePatch::Delete { hunks, .. }
+                if !hunks.is_empty() && !patched(&write.after, hunks)?.lines().is_empty() =>
+            {
+                return refuse(&file.path, "has lines that its deletion doesn't list");
             }
             FilePatch::Delete { .. } => write.after = Content::ABSENT,
+            FilePatch::Update { .. } if write.after.bytes().is_none() => {
+                return refuse(&file.path, "is too large to patch");
+            }
             FilePatch::Update { move_to, hunks, executable, .. } => {
-                if let Some(bytes) = write.after.bytes() {
-                    let patched = apply_hunks(bytes, hunks, Matching::Unique)
-                        .map_err(|error| wording::bad_hunk(&file.path, &error))?;
-                    (write.after, write.executable) = (Content::new(patched), *executable);
-                } else {
-                    write.executable = Some(false);
-                }
+                (write.after, write.mode) =
+                    (patched(&write.after, hunks)?, with_executable(mode, *executable));
                 if let Some(destination) =
                     move_to.as_ref().map(|place| self.file(place)).filter(|to| *to != file)
                 {
-                    let (content, executable) = (
+                    let moved = (
                         std::mem::replace(&mut write.after, Content::ABSENT),
-                        write.executable.take(),
+                        write.mode.take().or(mode),
                     );
-                    let executable = executable.unwrap_or_else(|| self.read(&file).executable);
-                    let moved = self.drafted(&destination, draft)?;
-                    (moved.after, moved.executable) = (content, Some(executable));
+                    let arrival = self.drafted(&destination, draft)?;
+                    if arrival.after.exists() {
+                        return refuse(&destination.path, "exists already");
+                    }
+                    (arrival.after, arrival.mode) = moved;
                 }
             }
         }
@@ -304,9 +355,16 @@ impl Engine {
         }
         write.after = merged.content;
         if !write.before.exists() && write.after.exists() {
-            write.executable = Some(located.executable);
+            write.mode = located.mode;
         }
         draft.settles.extend((!located.change.kind.is_applied()).then_some(id));
         Ok(())
     }
+}
+
+/// `None` where the mode is to stay as it is.
+fn with_executable(mode: Option<u32>, executable: Option<bool>) -> Option<u32> {
+    let known = mode.unwrap_or(0o644);
+    let wanted = if executable? { known | ((known & 0o444) >> 2) } else { known & !0o111 };
+    (wanted != known).then_some(wanted)
 }

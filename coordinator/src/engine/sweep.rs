@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mflow_protocol::{
-    AgentId, Ask, Call, Change, EventData, EventKind, GitUse, LeaseId, Place, Region, RepoPath,
-    Result, Scope, Sweep, SweepEffect, limits,
+    AgentId, Ask, Call, Change, ChangeId, EventData, EventKind, GitUse, LeaseId, Place, Region,
+    RepoPath, Result, Scope, Sweep, SweepEffect, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -170,6 +170,24 @@ impl Engine {
         }
     }
 
+    /// Adds the names that these files have been moved to.
+    fn with_new_names(&self, tree: u32, mut paths: Vec<RepoPath>) -> Result<Vec<RepoPath>> {
+        let mut next = 0;
+        while let Some(path) = paths.get(next).cloned() {
+            let latest =
+                Filter { limit: Some(1), ..Filter::applied(&File { tree, path }, ChangeId(0)) };
+            if let Some(deletion) =
+                self.store.changes(&latest)?.pop().filter(|change| change.after.is_none())
+            {
+                let moved =
+                    self.store.other_end_of_move(tree, &deletion)?.map(|arrival| arrival.path);
+                paths.extend(moved.filter(|path| !paths.contains(path)));
+            }
+            next += 1;
+        }
+        Ok(paths)
+    }
+
     /// Other live agents' uncommitted changes in the way of `sweep`; enough to name, not all.
     fn swept(&mut self, agent: &AgentId, tree: u32, sweep: &Sweep) -> Result<Vec<Change>> {
         const ENOUGH_FILES: usize = 6;
@@ -195,7 +213,7 @@ impl Engine {
             scopes.iter().any(|scope| scope.overlaps(&Scope::File(path.key())))
         };
         let is_named = |path: &RepoPath| is_in(&named, path) && !is_in(&except, path);
-        let mut touched = self.store.changed_paths(&filter)?;
+        let mut touched = self.with_new_names(tree, self.store.changed_paths(&filter)?)?;
         touched.retain(|path| sweep.staged || is_named(path));
         if touched.is_empty() {
             return Ok(Vec::new());
@@ -229,7 +247,9 @@ impl Engine {
                 change.agent.as_ref().is_some_and(|author| others.contains(author))
             });
             files += usize::from(!changes.is_empty());
-            swept.extend(changes);
+            swept.extend(
+                changes.into_iter().map(|change| Change { path: file.path.clone(), ..change }),
+            );
         }
         Ok(swept)
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use mflow_protocol::{Change, ChangeId, ChangeKind, Result};
 
 use super::Engine;
-use crate::store::{File, Filter};
+use crate::store::{File, Filter, Store};
 use crate::text::{Content, Hunk, hunks, lines, skeleton};
 
 type Owner = Option<Rc<Change>>;
@@ -73,62 +73,87 @@ impl Engine {
         for line in difference.removed.keys() {
             gone.entry(other_lines[*line]).or_default().push(*line);
         }
-        let mut replaced = Vec::new();
 
+        let mut history = History::of(file, None);
         let mut after = current.clone();
-        for change in self.history(file).take(depth) {
-            let change = Rc::new(change?);
-            if after == *other || change.after != after.version() {
+        for _ in 0..depth {
+            let Some(change) =
+                history.next(&self.store)?.filter(|change| change.after == after.version())
+            else {
                 break;
+            };
+            let change = Rc::new(change);
+            if after == *other {
+                // Only what went away and came back can have been written before this.
+                searches.retain(|(_, search)| matches!(search, Search::Returned { .. }));
+                if difference.whole.iter().any(|change| change.kind == ChangeKind::Edit)
+                    || current == other
+                {
+                    break;
+                }
             }
             let before = self.store.content(change.before)?;
+            let source = if after.exists() {
+                self.store.other_end_of_move(history.tree(), &change)?
+            } else {
+                None
+            };
             if difference.hunks.is_empty() {
                 difference.whole.push((*change).clone());
-            } else if let (Some(old), Some(new)) = (before.text(), after.text()) {
+            } else if let (Some(old), Some(new), None) = (before.text(), after.text(), &source) {
                 let step = Step::new(&change, old, new);
                 searches.retain_mut(|(line, search)| {
                     step.follow(search, difference.added.entry(*line).or_default())
                 });
-                for (text, was_replaced) in step.removals().filter(|_| change.agent.is_some()) {
-                    if let Some(line) = gone.get_mut(text).and_then(Vec::pop) {
-                        difference.removed.insert(line, Some(change.clone()));
-                        replaced.extend(was_replaced.then_some(line));
-                    }
-                }
-                if searches.is_empty() && gone.values().all(Vec::is_empty) {
-                    break;
-                }
+                difference.note_removals(&step, &mut gone);
             } else {
-                // Nothing earlier can be read, so whatever is left is put down to this change.
+                // Until an earlier author is found, whatever is left is put down to this change.
                 for (line, _) in
                     searches.iter().filter(|(_, search)| matches!(search, Search::At(_)))
                 {
                     difference.added.entry(*line).or_default().get_or_insert(change.clone());
                 }
+                let Some(source) = source else { break };
+                history =
+                    History::of(&File { tree: file.tree, path: source.path }, Some(source.id));
+                continue;
+            }
+            if !difference.hunks.is_empty()
+                && searches.is_empty()
+                && gone.values().all(Vec::is_empty)
+            {
                 break;
             }
             after = before;
         }
-        difference.pass_on_replacements(replaced);
         Ok(difference)
     }
+}
 
-    /// The changes to `file`, newest first, read a page at a time.
-    fn history(&self, file: &File) -> impl Iterator<Item = Result<Change>> {
+/// The changes to one file, newest first, read a page at a time.
+struct History {
+    filter: Filter,
+    page: std::vec::IntoIter<Change>,
+}
+
+impl History {
+    fn of(file: &File, before: Option<ChangeId>) -> Self {
         const PAGE: usize = 32;
-        let mut filter = Filter { limit: Some(PAGE), ..Filter::applied(file, ChangeId(0)) };
-        let mut page = Vec::new().into_iter();
-        std::iter::from_fn(move || {
-            if page.len() == 0 {
-                page = match self.store.changes(&filter) {
-                    Ok(changes) => changes.into_iter(),
-                    Err(error) => return Some(Err(error)),
-                };
-            }
-            let change = page.next()?;
-            filter.before = Some(change.id);
-            Some(Ok(change))
-        })
+        Self {
+            filter: Filter { limit: Some(PAGE), before, ..Filter::applied(file, ChangeId(0)) },
+            page: Vec::new().into_iter(),
+        }
+    }
+
+    fn tree(&self) -> u32 {
+        self.filter.tree
+    }
+
+    fn next(&mut self, store: &Store) -> Result<Option<Change>> {
+        if self.page.len() == 0 {
+            self.page = store.changes(&self.filter)?.into_iter();
+        }
+        Ok(self.page.next().inspect(|change| self.filter.before = Some(change.id)))
     }
 }
 
@@ -204,30 +229,20 @@ impl<'a> Step<'a> {
             }
         }
     }
-
-    /// Each removed line, and whether other lines took its place.
-    fn removals(&self) -> impl Iterator<Item = (&'a [u8], bool)> {
-        self.hunks.iter().flat_map(|(hunk, ..)| {
-            self.before[hunk.before.clone()].iter().map(|line| (*line, !hunk.after.is_empty()))
-        })
-    }
 }
 
 impl Difference {
-    /// Where a line's replacement was itself replaced by someone else, its removal is theirs now.
-    fn pass_on_replacements(&mut self, replaced: Vec<usize>) {
-        let agent = |owner: &Owner| owner.as_ref().and_then(|change| change.agent.clone());
-        for line in replaced {
-            let hunk = &self.hunks[self.hunks.partition_point(|hunk| hunk.before.end <= line)];
-            let mut successors = self.added.range(hunk.after.clone()).map(|(_, owner)| owner);
-            let remover = agent(&self.removed[&line]);
-            if let Some(first) = successors
-                .clone()
-                .next()
-                .filter(|_| successors.all(|owner| agent(owner) != remover))
-            {
-                self.removed.insert(line, first.clone());
-            }
+    /// `gone` has the lines of the other version whose remover is still sought, by their text.
+    fn note_removals(&mut self, step: &Step<'_>, gone: &mut HashMap<&[u8], Vec<usize>>) {
+        // Taking a line out again, as a restore may, leaves its removal with whoever first made it.
+        let is_first_hand = matches!(step.change.kind, ChangeKind::Edit | ChangeKind::Shell);
+        let removed = step.hunks.iter().flat_map(|(hunk, ..)| &step.before[hunk.before.clone()]);
+        for text in removed.filter(|_| step.change.agent.is_some()) {
+            let Some(lines) = gone.get_mut(*text) else { continue };
+            let is_open = |line: &&usize| self.removed[*line].is_none();
+            let line =
+                if is_first_hand { lines.pop() } else { lines.iter().rfind(is_open).copied() };
+            self.removed.extend(line.map(|line| (line, Some(step.change.clone()))));
         }
     }
 

@@ -315,3 +315,8 @@ pub fn undo_conflict(change: &Change, later: &[Change]) -> Error {
         text::some_of(later.iter().map(|change| change.id))
     ))
 }
+
+pub fn entangled(path: &RepoPath, others: &[Change]) -> Error {
+    Error::refused(format!("these edits to {path} build on uncommitted work by {}", names(others)))
+        .hint("nothing was committed; commit that work first, with --agent, or take it along with --together")
+}

@@ -16,7 +16,7 @@ pub struct Write {
     pub before: Content,
     pub after: Content,
     /// `None` keeps what the file has, or last had.
-    pub executable: Option<bool>,
+    pub mode: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,8 +33,8 @@ struct Step {
     file: File,
     before: Known,
     after: Known,
-    was_executable: bool,
-    executable: bool,
+    old_mode: Option<u32>,
+    mode: Option<u32>,
 }
 
 /// A plan that was carried out, remembered in case its request is repeated.
@@ -55,9 +55,25 @@ impl Engine {
         notes: Vec<(AgentId, String)>,
     ) -> Result<Vec<Change>> {
         // A moved file is never nowhere, even for a moment.
-        writes.sort_by_key(|write| !write.after.exists());
+        // But a file that stands where a folder is needed has to go first.
+        let created: Vec<_> = writes
+            .iter()
+            .filter(|write| !write.before.exists())
+            .map(|write| write.file.path.clone())
+            .collect();
+        let is_in_the_way =
+            |write: &Write| created.iter().any(|path| path.is_within(&write.file.path));
+        writes.sort_by_cached_key(|write| {
+            if write.after.exists() {
+                1
+            } else if is_in_the_way(write) {
+                0
+            } else {
+                2
+            }
+        });
         let mut steps = Vec::new();
-        for Write { file, before, after, executable } in &writes {
+        for Write { file, before, after, mode } in &writes {
             if before.bytes().is_none() || after.bytes().is_none() {
                 let most = limits::KEPT_FILE_BYTES >> 20;
                 return Err(Error::refused(format!("the journal doesn't have the bytes of {}: it is over {most} MiB, was pruned, or changed before mflow saw it", file.path))
@@ -65,18 +81,18 @@ impl Engine {
             }
             self.store.keep(after, self.now)?;
             let found = self.read(file);
-            let was_executable = if before.exists() {
-                found.executable
+            let old_mode = if before.exists() {
+                found.mode
             } else {
-                self.store.head(file)?.is_some_and(|head| head.executable)
+                self.store.head(file)?.and_then(|head| head.mode)
             };
-            let executable = executable.unwrap_or(was_executable);
+            let mode = mode.or(old_mode);
             steps.push(Step {
                 file: file.clone(),
                 before: before.into(),
                 after: after.into(),
-                was_executable,
-                executable,
+                old_mode,
+                mode,
             });
         }
         let plan = Plan { author, steps, settles, notes };
@@ -84,10 +100,10 @@ impl Engine {
         self.save()?;
 
         for (done, (write, step)) in writes.iter().zip(&plan.steps).enumerate() {
-            if let Err(error) = self.put(&write.file, &write.after, step.executable) {
+            if let Err(error) = self.put(&write.file, &write.after, step.mode) {
                 self.plans.remove(&id);
                 for (write, step) in writes.iter().zip(&plan.steps).take(done) {
-                    self.put(&write.file, &write.before, step.was_executable)?;
+                    self.put(&write.file, &write.before, step.old_mode)?;
                 }
                 return Err(error);
             }
@@ -100,9 +116,9 @@ impl Engine {
         self.conclude(id, plan, changes)
     }
 
-    fn put(&mut self, file: &File, content: &Content, executable: bool) -> Result<()> {
+    fn put(&mut self, file: &File, content: &Content, mode: Option<u32>) -> Result<()> {
         let bytes = content.bytes().filter(|_| content.exists());
-        self.host.write(self.trees.root(file.tree), &file.path, bytes, executable)
+        self.host.write(self.trees.root(file.tree), &file.path, bytes, mode)
     }
 
     fn journal_step(
@@ -114,7 +130,7 @@ impl Engine {
     ) -> Result<Change> {
         self.store.set_head(
             &step.file,
-            Head { version: before.version(), executable: step.executable, seen: self.now },
+            Head { version: before.version(), mode: step.mode, seen: self.now },
         )?;
         let change = self.journal(&step.file, plan.author.clone(), before, after, self.now)?;
         self.carry_debt(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
@@ -161,7 +177,7 @@ impl Engine {
             self.observe(&step.file)?.content
         };
         let merged = merge(&before, &current, &after);
-        let written = match self.put(&step.file, &merged.content, step.executable) {
+        let written = match self.put(&step.file, &merged.content, step.mode) {
             Err(error) if is_fatal(&error) => return Err(error),
             written => written.is_ok(),
         };

@@ -11,7 +11,7 @@ use mflow_protocol::{Code, Hash, Timestamp, limits};
 use rustix::fs::{Mode, OFlags};
 
 use crate::engine::Found;
-use crate::files::{failed, is_executable};
+use crate::files::failed;
 use crate::os;
 use crate::text::Content;
 
@@ -89,7 +89,7 @@ impl Disk {
             Content::opaque(self.hash_large(file, &metadata)?)
         };
         Ok(Found {
-            executable: is_executable(&metadata),
+            mode: Some(metadata.mode() & 0o7777),
             changed_at: Some(changed_at(&metadata)),
             ..content.into()
         })

@@ -64,7 +64,7 @@ impl Host for Machine {
         root: &Root,
         path: &RepoPath,
         bytes: Option<&[u8]>,
-        executable: bool,
+        mode: Option<u32>,
     ) -> Result<()> {
         let (top, full) = (root.to_path(), root.to_path().join(path.to_path()));
         // A folder on the way may have become a link since the path was resolved.
@@ -73,7 +73,7 @@ impl Host for Machine {
                 .hint("check the path for links"));
         }
         let written = match bytes {
-            Some(bytes) => files::replace(&full, bytes, Some(executable)),
+            Some(bytes) => files::replace(&full, bytes, mode),
             None => files::remove_if_present(&full),
         };
         written.map_err(|error| files::failed(Code::Unavailable, "write", &full, &error))

@@ -198,7 +198,9 @@ impl Tree {
             return Content::UNKNOWN.into();
         }
         match self.original_entry(path).filter(Entry::is_file) {
-            Some(entry) => Found { executable: entry.is_executable(), ..self.blob(&entry).into() },
+            Some(entry) => {
+                Found { mode: entry.is_executable().then_some(0o755), ..self.blob(&entry).into() }
+            }
             None if self.baseline.is_some() => Content::ABSENT.into(),
             None => Content::UNKNOWN.into(),
         }

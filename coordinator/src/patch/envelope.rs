@@ -32,9 +32,14 @@ pub fn parse(lines: &mut Reader<'_>) -> Result<Vec<FilePatch<String>>> {
                 return Ok(files);
             }
         } else if let Some(path) = path("Add File:") {
-            files.push(FilePatch::Add { path, content: added(lines)?, executable: None });
+            files.push(FilePatch::Add {
+                path,
+                content: added(lines)?,
+                executable: None,
+                must_be_new: false,
+            });
         } else if let Some(path) = path("Delete File:") {
-            files.push(FilePatch::Delete { path });
+            files.push(FilePatch::Delete { path, hunks: Vec::new() });
         } else if let Some(path) = path("Update File:") {
             let move_to = lines
                 .peek()

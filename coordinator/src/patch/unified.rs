@@ -47,8 +47,8 @@ fn file(lines: &mut Reader<'_>) -> Result<Option<FilePatch<String>>> {
         return Err(lines.error("the file has no name"));
     };
     Ok(Some(match old.filter(|_| is_renamed) {
-        _ if is_new => FilePatch::Add { path, content, executable },
-        _ if is_deleted => FilePatch::Delete { path },
+        _ if is_new => FilePatch::Add { path, content, executable, must_be_new: true },
+        _ if is_deleted => FilePatch::Delete { path, hunks },
         Some(old) => FilePatch::Update { path: old, move_to: Some(path), hunks, executable },
         None if hunks.is_empty() && executable.is_none() => return Ok(None),
         None => FilePatch::Update { path, move_to: None, hunks, executable },
@@ -195,9 +195,13 @@ fn hunk(lines: &mut Reader<'_>, content: &mut String) -> Result<Hunk> {
         hunk.lines.push(line);
     }
     // Lines beyond the counts would be dropped without a word. `-- ` ends a mail.
-    if lines.peek().is_some_and(|line| line.starts_with(['+', '-']) && line.trim_end() != "--")
-        && !starts_names(lines)
-    {
+    let context = (0..)
+        .map_while(|offset| lines.peek_at(offset))
+        .take_while(|line| line.is_empty() || line.starts_with(' '))
+        .count();
+    let is_change = |line: &str| line.starts_with(['+', '-']) && line.trim_end() != "--";
+    let is_next_file = lines.peek_at(context + 1).is_some_and(|line| line.starts_with("+++ "));
+    if lines.peek_at(context).is_some_and(is_change) && !is_next_file {
         lines.next += 1;
         return Err(lines.error("the hunk has more lines than its `@@` line says"));
     }

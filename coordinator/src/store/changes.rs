@@ -33,7 +33,7 @@ pub struct NewChange<'a> {
     pub turn: ChangeId,
     pub before: &'a Content,
     pub after: &'a Content,
-    pub executable: bool,
+    pub mode: Option<u32>,
 }
 
 /// Conditions on changes; all of them apply.
@@ -136,7 +136,7 @@ impl Store {
     }
 
     pub fn add_change(&mut self, new: NewChange<'_>, now: Timestamp) -> Result<Change> {
-        let NewChange { time, file, author, turn, before, after, executable } = new;
+        let NewChange { time, file, author, turn, before, after, mode } = new;
         self.keep(before, now)?;
         self.keep(after, now)?;
         let id = ChangeId(self.last_change.0 + 1);
@@ -154,7 +154,7 @@ impl Store {
                 turn.0,
                 to_blob(before.version()),
                 to_blob(after.version()),
-                executable,
+                mode,
             ],
         )?;
         self.last_change = id;
@@ -185,12 +185,36 @@ impl Store {
     }
 
     pub fn change(&self, id: ChangeId) -> Result<Option<Located>> {
-        let sql = format!("SELECT {COLUMNS}, tree, turn, executable FROM changes WHERE id = ?1");
+        let sql = format!("SELECT {COLUMNS}, tree, turn, mode FROM changes WHERE id = ?1");
         self.row(&sql, [i64::try_from(id.0).unwrap_or(0)], |row| {
             let change = read_change(row)?;
             let file = File { tree: row.get(10)?, path: change.path.clone() };
-            Ok(Located { change, file, turn: ChangeId(row.get(11)?), executable: row.get(12)? })
+            Ok(Located { change, file, turn: ChangeId(row.get(11)?), mode: row.get(12)? })
         })
+    }
+
+    /// For a file that appeared, the nearby deletion of the same content, and the other way round.
+    pub fn other_end_of_move(&self, tree: u32, change: &Change) -> Result<Option<Change>> {
+        const NEARBY: u64 = 2048;
+        if change.before.is_some() == change.after.is_some() {
+            return Ok(None);
+        }
+        let sql = format!(
+            "SELECT {COLUMNS} FROM changes WHERE id BETWEEN ?1 AND ?2 AND +tree = ?3 AND NOT {KEPT} AND path != ?4
+             AND before IS ?5 AND after IS ?6 AND abs(time - ?7) < 60000 ORDER BY abs(id - ?8) LIMIT 1"
+        );
+        let (id, path) = (change.id.0, change.path.as_str());
+        let values = params![
+            id.saturating_sub(NEARBY),
+            id + NEARBY,
+            tree,
+            path,
+            to_blob(change.after),
+            to_blob(change.before),
+            change.time.0,
+            id
+        ];
+        self.row(&sql, values, read_change)
     }
 
     /// Corrects a guess at who made a change.
@@ -239,5 +263,5 @@ pub struct Located {
     pub change: Change,
     pub file: File,
     pub turn: ChangeId,
-    pub executable: bool,
+    pub mode: Option<u32>,
 }

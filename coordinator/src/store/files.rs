@@ -10,7 +10,7 @@ use super::{File, Store, below, json_at, named_at, to_blob, to_json, version_at}
 pub struct Head {
     pub version: Version,
     /// Of the file when it last existed.
-    pub executable: bool,
+    pub mode: Option<u32>,
     pub seen: Timestamp,
 }
 
@@ -55,24 +55,19 @@ pub struct Refusal {
 
 impl Store {
     pub fn head(&self, file: &File) -> Result<Option<Head>> {
-        let sql = "SELECT version, executable, seen FROM heads WHERE tree = ?1 AND path = ?2";
+        let sql = "SELECT version, mode, seen FROM heads WHERE tree = ?1 AND path = ?2";
         self.row(sql, params![file.tree, file.path.as_str()], |row| {
             Ok(Head {
                 version: version_at(row, 0)?,
-                executable: row.get(1)?,
+                mode: row.get(1)?,
                 seen: Timestamp(row.get(2)?),
             })
         })
     }
 
     pub fn set_head(&self, file: &File, head: Head) -> Result<()> {
-        let values = params![
-            file.tree,
-            file.path.as_str(),
-            to_blob(head.version),
-            head.executable,
-            head.seen.0
-        ];
+        let values =
+            params![file.tree, file.path.as_str(), to_blob(head.version), head.mode, head.seen.0];
         self.write("INSERT OR REPLACE INTO heads VALUES (?1, ?2, ?3, ?4, ?5)", values).map(drop)
     }
 

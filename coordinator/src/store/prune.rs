@@ -117,7 +117,7 @@ mod tests {
                 turn: ChangeId(0),
                 before: &pair[0],
                 after: &pair[1],
-                executable: false,
+                mode: None,
             };
             store.add_change(new, time).unwrap();
         }

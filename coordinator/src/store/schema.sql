@@ -42,7 +42,7 @@ CREATE TABLE changes (
     turn       INTEGER NOT NULL,
     before     BLOB,
     after      BLOB,
-    executable INTEGER NOT NULL,
+    mode       INTEGER,
     -- The call that undid or restored it.
     settled_by TEXT
 );
@@ -61,7 +61,7 @@ CREATE TABLE heads (
     tree       INTEGER NOT NULL,
     path       TEXT NOT NULL,
     version    BLOB,
-    executable INTEGER NOT NULL,
+    mode       INTEGER,
     seen       INTEGER NOT NULL,
     PRIMARY KEY (tree, path)
 ) WITHOUT ROWID;

@@ -74,3 +74,10 @@ impl From<&str> for Content {
         Self::new(mflow_protocol::text::decode(encoded).into_owned())
     }
 }
+
+/// Whether a formatter could have made one of the other.
+pub fn is_same_but_for_layout(a: &Content, b: &Content) -> bool {
+    a.exists()
+        && b.exists()
+        && a.text().zip(b.text()).is_some_and(|(a, b)| super::skeleton(a) == super::skeleton(b))
+}

@@ -6,6 +6,6 @@ mod diff;
 mod merge;
 
 pub use anchor::{HunkError, Matching, apply_hunks, apply_replacements};
-pub use content::Content;
+pub use content::{Content, is_same_but_for_layout};
 pub use diff::{Hunk, hunks, lines, skeleton, unified};
 pub use merge::{Conflict, Merged, merge, merge_text};

@@ -57,7 +57,13 @@ impl Host for Disk {
         Content::from(self.text(path.as_str()).as_str()).into()
     }
 
-    fn write(&mut self, _: &Root, path: &RepoPath, bytes: Option<&[u8]>, _: bool) -> Result<()> {
+    fn write(
+        &mut self,
+        _: &Root,
+        path: &RepoPath,
+        bytes: Option<&[u8]>,
+        _: Option<u32>,
+    ) -> Result<()> {
         self.put(path.as_str(), String::from_utf8(bytes.unwrap().to_vec()).unwrap());
         Ok(())
     }

@@ -90,7 +90,8 @@ impl GitCommand {
                 is_from_top: magic.contains('/') || magic.contains("top"),
             });
         }
-        if paths.len() == self.except.len() {
+        // Paths that come from another command could be any.
+        if paths.len() == self.except.len() || paths.contains(&None) {
             self.paths.push(Pathspec { pattern: String::new(), is_from_top: true });
         }
     }
@@ -135,15 +136,11 @@ impl GitCommand {
     }
 
     fn checkout(&mut self, args: &Args) {
-        let is_path = |word: &&Word| {
-            word.as_ref().is_some_and(|word| {
-                word.starts_with(':') || word.contains('*') || self.folder.join(word).exists()
-            })
-        };
         let paths: Vec<_> = match args.separator {
             Some(start) => args.operands[start..].to_vec(),
-            None if args.has("-b -B") => Vec::new(),
-            None => args.operands.iter().filter(is_path).cloned().collect(),
+            None if args.has("-b -B -f --force") => Vec::new(),
+            // A branch's name, taken for a path, matches nobody's work.
+            None => args.operands.iter().filter(|word| word.is_some()).cloned().collect(),
         };
         if !paths.is_empty() || args.has("-f --force") {
             self.sweeps(SweepEffect::Discard, Takes::Tracked, &paths);

@@ -38,6 +38,10 @@ impl Walk {
             | "timeout" | "stdbuf" => return self.wrapped(name, words, input),
             "bash" | "sh" | "zsh" | "dash" | "ksh" | "eval" => self.shell(name, words, input),
             "git" => self.git(words, input),
+            "xargs" => {
+                let command = Args::parse_leading(words, "-n -P -I -L -d -s").operands;
+                self.program(&[command, vec![None]].concat(), None);
+            }
             "mflow" => self.mflow(words),
             "head" => self.head(words),
             "sed" | "gsed" => self.sed(words),
