@@ -26,7 +26,17 @@ pub fn program() -> PathBuf {
 /// The coordinator outlives whoever starts it, so it gets none of their keys.
 fn coordinator_environment() -> Vec<(OsString, OsString)> {
     let is_needed = |name: &str| {
-        ["PATH", "HOME", "TMPDIR", "XDG_CONFIG_HOME", "MFLOW_LOG"].contains(&name)
+        [
+            "PATH",
+            "HOME",
+            "TMPDIR",
+            "XDG_CONFIG_HOME",
+            "XDG_STATE_HOME",
+            "SSL_CERT_FILE",
+            "SSL_CERT_DIR",
+            "MFLOW_LOG",
+        ]
+        .contains(&name)
             || name.starts_with("GIT_CONFIG")
     };
     env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)).collect()
@@ -35,6 +45,18 @@ fn coordinator_environment() -> Vec<(OsString, OsString)> {
 /// A variable that names a folder, unless it is empty or relative.
 pub fn folder_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// Where mflow keeps what belongs to no repository.
+pub fn user_state() -> Option<PathBuf> {
+    folder_in("XDG_STATE_HOME")
+        .or_else(|| Some(folder_in("HOME")?.join(".local/state")))
+        .map(|state| state.join("mflow"))
+}
+
+/// A variable's text, unless it is blank.
+pub fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn has_piped_input() -> bool {
@@ -116,9 +138,7 @@ impl Context {
         Ok(Installer {
             program: program.to_str().ok_or_else(not_text)?.to_owned(),
             codex_home: folder_in("CODEX_HOME").or_else(|| in_home(".codex")),
-            user_state: folder_in("XDG_STATE_HOME")
-                .or_else(|| in_home(".local/state"))
-                .map(|state| state.join("mflow")),
+            user_state: user_state(),
             search_path: env::var_os("PATH"),
             home,
         })

@@ -102,6 +102,11 @@ impl Output {
         )
     }
 
+    /// An event of this command's own, which is not kept.
+    pub fn progress(&mut self, name: &str, data: &impl Serialize, text: &str) {
+        if self.is_json { self.own_envelope("event", name, data) } else { self.say(text) }
+    }
+
     pub fn event(&mut self, event: &Event, text: impl FnOnce() -> String) {
         if self.is_json {
             self.envelope(

@@ -22,7 +22,7 @@ fn path(stem: &str, number: u64) -> RepoPath {
     format!("src/module{}/{stem}{number}.rs", number % 300).parse().unwrap()
 }
 
-fn lock(client: &mut Client, holder: &str, path: RepoPath) -> LeaseInfo {
+pub fn lock(client: &mut Client, holder: &str, path: RepoPath) -> LeaseInfo {
     let place = Place { root: client.worktree.root(), path, shape: Shape::File };
     let caller = Caller::Named(holder.parse().unwrap());
     client

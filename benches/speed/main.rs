@@ -3,17 +3,24 @@
 //! `cargo bench` runs every group; `cargo bench -- hooks leases` runs those. Pin it to one core
 //! with `taskset -c 0` for the steadiest figures.
 
+mod etcd;
 mod hooks;
 mod idle;
 mod leases;
+mod rooms;
 mod timing;
 mod tree;
 
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
 
 fn main() {
-    let groups: [(&str, fn()); 4] =
-        [("hooks", hooks::run), ("leases", leases::run), ("idle", idle::run), ("tree", tree::run)];
+    let groups: [(&str, fn()); 5] = [
+        ("hooks", hooks::run),
+        ("leases", leases::run),
+        ("idle", idle::run),
+        ("tree", tree::run),
+        ("rooms", rooms::run),
+    ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, run) in groups
         .into_iter()

@@ -15,6 +15,17 @@ use crate::store::Retention;
 pub struct Config {
     #[serde(alias = "Journal", alias = "JOURNAL")]
     journal: Journal,
+    #[serde(alias = "Sync", alias = "SYNC")]
+    pub sync: Suggestion,
+}
+
+/// The room that the team uses. Nobody joins it until they activate, with its secret.
+#[derive(Debug, Default, Deserialize)]
+pub struct Suggestion {
+    #[serde(alias = "Room", alias = "ROOM")]
+    pub room: Option<String>,
+    #[serde(alias = "Signaling", alias = "SIGNALING")]
+    pub signaling: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -12,6 +12,7 @@ pub mod git;
 mod machine;
 pub mod os;
 pub mod patch;
+pub mod room;
 pub mod store;
 pub mod table;
 pub mod text;

@@ -153,9 +153,18 @@ pub fn detach() {
         // SAFETY: it is open, and nothing in this process has been given it.
         unsafe { rustix::io::close(fd) };
     }
+    allow_many_files();
+}
+
+/// Raises the limit on open files, of which each connection is one.
+pub fn allow_many_files() {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     // macOS refuses more than this, whatever its hard limit says.
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240).max(limit.current.unwrap_or(0));
+    let wanted = limit
+        .maximum
+        .unwrap_or(u64::MAX)
+        .min(if cfg!(target_os = "macos") { 10_240 } else { 65_536 })
+        .max(limit.current.unwrap_or(0));
     let _ = rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
         rustix::process::Rlimit { current: Some(wanted), ..limit },

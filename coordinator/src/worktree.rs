@@ -48,20 +48,31 @@ pub fn resolve(path: &Path) -> PathBuf {
     }
 }
 
+fn path_in(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes.trim_ascii()).into()
+}
+
+/// The folder that a `.git` file, as a linked worktree has, points to.
+fn linked_git_dir(top: &Path) -> Option<PathBuf> {
+    Some(top.join(path_in(fs::read(top.join(".git")).ok()?.strip_prefix(b"gitdir:")?)))
+}
+
 fn git_common_dir(top: &Path) -> Option<PathBuf> {
     let dot_git = top.join(".git");
-    let metadata = dot_git.symlink_metadata().ok()?;
-    if metadata.is_dir() {
+    if dot_git.symlink_metadata().ok()?.is_dir() {
         return Some(dot_git);
     }
-    if dot_git.is_dir() {
-        return Some(resolve(&dot_git));
-    }
-    let path_in = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes.trim_ascii()));
-    let own = top.join(path_in(fs::read(&dot_git).ok()?.strip_prefix(b"gitdir:")?));
+    let own = linked_git_dir(top).or(dot_git.is_dir().then_some(dot_git))?;
     Some(resolve(
         &fs::read(own.join("commondir")).map_or(own.clone(), |common| own.join(path_in(&common))),
     ))
+}
+
+/// The branch that is checked out, read without running git since every published edit names it.
+pub fn branch(top: &Path) -> Option<String> {
+    let head =
+        fs::read(linked_git_dir(top).unwrap_or_else(|| top.join(".git")).join("HEAD")).ok()?;
+    head.trim_ascii().strip_prefix(b"ref: refs/heads/").map(text::encode)
 }
 
 impl Worktree {

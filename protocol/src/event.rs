@@ -67,6 +67,11 @@ event_kinds! {
     EditExternal = "edit.external",
     EditLost = "edit.lost",
     EditViolation = "edit.violation",
+    EditOverlap = "edit.overlap",
+    PeerJoined = "peer.joined",
+    PeerLeft = "peer.left",
+    RoomConnected = "room.connected",
+    RoomDisconnected = "room.disconnected",
     SessionStarted = "session.started",
     SessionEnded = "session.ended",
 }
@@ -94,4 +99,10 @@ pub struct EventData {
     pub change: Option<ChangeId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Another member of the room, or another worktree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    /// It was granted without the room's word.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
 }

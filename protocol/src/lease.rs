@@ -112,6 +112,8 @@ pub struct LockRequest {
     pub inside: Vec<LeaseId>,
     /// Also takes what this git command would, for as long as the connection lasts.
     pub git: Option<GitUse>,
+    /// The room is not asked.
+    pub local: bool,
 }
 
 impl LockRequest {
@@ -135,6 +137,7 @@ impl LockRequest {
             reason: None,
             inside: Vec::new(),
             git: None,
+            local: false,
         }
     }
 }
@@ -156,4 +159,8 @@ pub struct LeaseInfo {
     /// When the lease expires or the wait times out.
     pub expires_at: Timestamp,
     pub waiting_for: Vec<AgentId>,
+    /// Rises with every grant in the room, where `token` does so on this machine.
+    pub room_token: Option<Token>,
+    /// The room doesn't vouch for it now.
+    pub unconfirmed: bool,
 }

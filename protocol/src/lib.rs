@@ -33,5 +33,5 @@ pub use lease::{Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
 pub use path::{Key, RepoPath, Root};
 pub use request::{FromReply, Greeting, Reply, Request, Rewrite};
 pub use scope::{Place, Scope, Shape};
-pub use status::{AgentInfo, HarnessActivity, Status};
+pub use status::{AgentInfo, HarnessActivity, Overlap, PeerInfo, RoomState, RoomStatus, Status};
 pub use time::Timestamp;

@@ -32,7 +32,7 @@ impl Limit {
 }
 
 pub const PATH_BYTES: Limit = Limit::new("bytes in a path", 4 * KIB, "use a shorter path");
-pub const NAME_BYTES: Limit = Limit::new("bytes in a name", 256, "use a shorter name");
+pub const NAME_BYTES: Limit = Limit::new("bytes in a name", 512, "use a shorter name");
 pub const REASON_BYTES: Limit = Limit::new("bytes in a reason", 4 * KIB, "shorten the reason");
 pub const GLOB_CHARS: Limit = Limit::new(
     "characters in a glob with its braces expanded",
@@ -57,6 +57,39 @@ pub const FILE_BYTES: Limit =
     Limit::new("bytes in a guarded file", 4096 * MIB, "keep such files out of the worktree");
 pub const LOCK_DAYS: Limit = Limit::new("days in a lock or wait", 365, "ask for less time");
 pub const PRIORITY: Limit = Limit::new("for a priority", 9, "use 0 to 9");
+
+pub const RELAY_CONNECTIONS: Limit =
+    Limit::new("connections to a relay", 20_000, "run another relay for some rooms");
+pub const RELAY_ROOMS: Limit =
+    Limit::new("rooms on a relay", 10_000, "run another relay for some rooms");
+pub const ROOM_MEMBERS: Limit =
+    Limit::new("members of a room", 1024, "split the team over more rooms");
+pub const ROOM_LEASES: Limit =
+    Limit::new("leases of one member of a room", 4096, "free some, or claim folders instead");
+pub const ROOM_ENTRY_BYTES: Limit =
+    Limit::new("bytes in a room's entry", 2 * MIB, "name a folder or a glob instead");
+pub const ROOM_LOG_BYTES: Limit =
+    Limit::new("bytes in a room's log", 256 * MIB, "its members trim it when they next connect");
+pub const RELAY_FRAME_BYTES: Limit =
+    Limit::new("bytes in a relay's frame", 32 * MIB, "rotate the room's secret to start afresh");
+/// A member that sends faster is slowed down.
+pub const MEMBER_ENTRIES_PER_SECOND: u32 = 200_000;
+pub const MEMBER_BYTES_PER_SECOND: u32 = 64 * MIB as u32;
+pub const RELAY_HANDSHAKE: Duration = Duration::from_secs(10);
+pub const RELAY_SILENCE: Duration = Duration::from_secs(60);
+pub const ROOM_UNUSED: Duration = Duration::from_secs(30 * DAY);
+
+/// A member trusts its room leases for this long after it sent its last entry that came back.
+pub const ROOM_TRUST: Duration = Duration::from_secs(5);
+/// Others evict a member that has leases after this much silence, and one without after `ROOM_ABSENCE`.
+pub const ROOM_EVICTION: Duration = Duration::from_secs(8);
+pub const ROOM_ABSENCE: Duration = Duration::from_secs(45);
+/// How long an edit waits for a silent relay before it goes on, unconfirmed.
+pub const ROOM_EDIT_PATIENCE: Duration = Duration::from_secs(1);
+/// A checkout's unmerged changes stop counting once it has been idle for this long.
+pub const OVERLAP_IDLE: Duration = Duration::from_secs(DAY);
+/// A larger change is published by its hash alone, and conflicts like a binary one.
+pub const OVERLAP_BYTES: usize = 32 * KIB;
 
 /// Larger files are guarded by hash alone, and their bytes are not journaled.
 pub const KEPT_FILE_BYTES: usize = 16 * MIB;
@@ -111,6 +144,10 @@ pub const IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
 pub const AGENT_SILENCE: Duration = Duration::from_secs(DAY);
 
 const _: () = {
+    assert!(
+        ROOM_TRUST.as_secs() < ROOM_EVICTION.as_secs()
+            && ROOM_EVICTION.as_secs() < ROOM_ABSENCE.as_secs()
+    );
     assert!(EDIT_LEASE.as_secs() < HOOK_WAIT.as_secs());
     assert!(HOOK_WAIT.as_secs() < HOOK_DEADLINE.as_secs());
     assert!(HOOK_DEADLINE.as_secs() < HARNESS_TIMEOUT.as_secs());

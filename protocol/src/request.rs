@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Error, Event,
-    EventId, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest, Milestone, Place, Root,
+    EventId, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest, Milestone, Overlap, Place, Root,
     Selection, Share, Status, Timestamp, Token, Verdict,
 };
 
@@ -98,6 +98,9 @@ pub enum Request {
     Status,
     /// Answered once the worktree is watched and the journal has every change so far.
     CatchUp(Root),
+    /// The status, once the room is connected or has failed.
+    AwaitRoom,
+    Overlaps(Root),
     Stop,
 
     /// A page of the selected changes, newest first.
@@ -153,6 +156,7 @@ pub enum Reply {
     Blame(Vec<BlameLine>),
     Shares(Vec<Share>),
     Applied(Applied),
+    Overlaps(Vec<Overlap>),
 }
 
 /// What a successful reply can carry.
@@ -189,4 +193,5 @@ replies! {
     Blame(Vec<BlameLine>),
     Shares(Vec<Share>),
     Applied(Applied),
+    Overlaps(Vec<Overlap>),
 }

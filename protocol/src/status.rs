@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, LeaseInfo, Root, Timestamp};
+use crate::{AgentId, LeaseInfo, RepoPath, Root, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -13,6 +13,7 @@ pub struct Status {
     pub leases: Vec<LeaseInfo>,
     pub lease_count: usize,
     pub harnesses: Vec<HarnessActivity>,
+    pub room: Option<RoomStatus>,
     pub journal_bytes: u64,
     /// Buried versions that nobody has restored.
     pub unresolved_losses: u64,
@@ -42,4 +43,49 @@ pub struct HarnessActivity {
     pub last_hook: Timestamp,
     /// When it last ran a call that had been refused.
     pub last_violation: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RoomState {
+    Connecting,
+    /// The relay has just started, and new locks wait a few seconds.
+    Settling,
+    Connected,
+    Offline,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoomStatus {
+    pub state: RoomState,
+    pub problem: Option<crate::Error>,
+    /// This member too.
+    pub peers: Vec<PeerInfo>,
+    /// How far this member has read the room's log.
+    pub position: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerInfo {
+    pub name: String,
+    pub person: String,
+    pub machine: String,
+    pub is_self: bool,
+    pub leases: usize,
+    /// Those that hold or await a lease.
+    pub agents: Vec<AgentId>,
+}
+
+/// Another checkout's change that this one doesn't have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overlap {
+    pub path: RepoPath,
+    pub checkout: String,
+    pub agent: Option<AgentId>,
+    pub branch: Option<String>,
+    pub time: Timestamp,
+    pub is_changed_here: bool,
+    pub conflicts: bool,
 }

@@ -43,11 +43,21 @@ pub fn describe(event: &Event) -> String {
         LockWaiting,
     };
 
-    let EventData { agent, paths: named, others, kind, waited_ms, change, reason, .. } =
-        &event.data;
+    let EventData {
+        agent,
+        paths: named,
+        others,
+        kind,
+        waited_ms,
+        change,
+        reason,
+        peer,
+        unconfirmed,
+        ..
+    } = &event.data;
     let (style, relation) = match event.kind {
         LockWaiting | LockRefused | LockTimeout => (WARN, "held by"),
-        EditRefused => (WARN, "changed by"),
+        EditRefused | EventKind::EditOverlap => (WARN, "changed by"),
         LockDeadlock => (BAD, "held by"),
         EditLost | EditViolation | LockLost => (BAD, "overwritten by"),
         _ => (anstyle::Style::new(), "held by"),
@@ -57,6 +67,8 @@ pub fn describe(event: &Event) -> String {
         (!others.is_empty()).then(|| format!("{relation} {}", text::some_of(others))),
         waited_ms
             .map(|waited| format!("waited {}", format_duration(Duration::from_millis(waited)))),
+        peer.as_ref().map(|peer| text::one_line(peer).into_owned()),
+        unconfirmed.then(|| "unconfirmed".to_owned()),
         change.map(|change| format!("change {change}")),
         reason.as_ref().map(|reason| text::one_line(reason).into_owned()),
     ];

@@ -49,6 +49,7 @@ fn acquire(
         deadline: wait.map(|wait| os::now() + wait),
         priority: flags.priority,
         shared: flags.shared,
+        local: flags.local,
         reason: flags.reason.clone(),
         inside: context.enclosing_leases(),
         ..LockRequest::new(
@@ -121,7 +122,7 @@ pub fn hold(
         .current_dir(&context.cwd)
         .env(AGENT, lease.holder.as_str())
         .env(LEASES, leases.join(","));
-    command.env("MFLOW_TOKEN", lease.token.unwrap_or_default().0.to_string());
+    command.env("MFLOW_TOKEN", lease.room_token.or(lease.token).unwrap_or_default().0.to_string());
     if out.is_json {
         command.stdout(std::io::stderr());
     }
@@ -157,6 +158,7 @@ pub fn list(context: &Context, out: &mut Output) -> Result<u8> {
 pub fn row(lease: &LeaseInfo) -> Vec<String> {
     let now = os::now();
     let state = match lease.token {
+        Some(_) if lease.unconfirmed => paint(WARN, "unconfirmed by the room"),
         Some(_) => format!("{} left", format_duration(lease.expires_at.since(now))),
         None => paint(
             WARN,

@@ -3,10 +3,14 @@
 mod coordinator;
 mod demo;
 mod events;
+mod guided;
 mod health;
 mod history;
 pub mod hook;
+mod joining;
 mod locks;
+mod relay;
+mod room;
 mod setup;
 mod status;
 
@@ -21,10 +25,17 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
     let context = Context::new(cli.folder.as_deref(), cli.name)?;
     match cli.command {
         Command::Demo { agents } => demo::run(agents, out),
-        Command::Activate { harness } => setup::activate(&context.innermost(), &harness, out),
+        Command::Activate { harness, room } => {
+            let context = context.innermost();
+            setup::activate(&context, &harness, joining::by_flags(&context, &room, out)?, out)
+        }
+        Command::Setup => guided::run(&context.innermost(), out),
         Command::Deactivate => setup::deactivate(&context.innermost(), out),
         Command::Remove { purge } => setup::remove(&context.innermost(), purge, out),
-        Command::Start => setup::start(&context.innermost(), out),
+        Command::Start { room } => {
+            let context = context.innermost();
+            setup::start(&context, joining::by_flags(&context, &room, out)?, out)
+        }
         Command::Stop => setup::stop(&context, out),
         Command::Status => status::status(&context, out),
         Command::Doctor => status::doctor(&context, out),
@@ -55,6 +66,23 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             history::commit(&context, &select, &message, !no_verify, together, out)
         }
         Command::ApplyPatch { file } => history::apply_patch(&context, file.as_deref(), out),
+
+        Command::Invite { signaling } => room::invite(&context, signaling.as_deref(), out),
+        Command::Join { invite, harness, ca } => {
+            let context = context.innermost();
+            setup::activate(
+                &context,
+                &harness,
+                Some(joining::by_invite(&context, invite, ca.as_deref())?),
+                out,
+            )
+        }
+        Command::Leave => room::leave(&context, out),
+        Command::Secret { rotate } => room::secret(&context, rotate, out),
+        Command::Peers => room::peers(&context, out),
+        Command::Overlaps => room::overlaps(&context, out),
+        Command::Ignore { pattern } => room::ignore(&context, &pattern, out),
+        Command::Relay(flags) => relay::run(&context, &flags, out),
 
         Command::Hook { harness } => Ok(hook::run(harness, Some(context.cwd))),
         Command::Mcp => {

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use mflow_agent::Harness;
 use mflow_coordinator::config::Config;
 use mflow_coordinator::files::{failed, shown};
+use mflow_coordinator::room::Membership;
 use mflow_protocol::{Code, Error, Request, Result, Status, text};
 use serde_json::json;
 
+use super::{joining, room};
 use crate::context::{Context, folder_in};
 use crate::output::{GOOD, Output, WARN, paint};
 
@@ -39,11 +41,11 @@ fn check_place(context: &Context) -> Result<()> {
 }
 
 /// Returns once the worktree is watched, so that whatever happens next is on record.
-fn switch_on(context: &Context) -> Result<Status> {
+fn switch_on(context: &Context, room: Option<Membership>, out: &Output) -> Result<Status> {
     context.worktree.state.switch(true)?;
     let mut client = context.client();
     client.ask::<()>(&Request::CatchUp(context.worktree.root()))?;
-    client.status()
+    room.map_or_else(|| client.status(), |room| joining::enter(context, &room, out))
 }
 
 fn listed(verb: &str, context: &Context, files: &[PathBuf]) -> String {
@@ -62,16 +64,21 @@ fn as_json(files: &[PathBuf]) -> Vec<String> {
     files.iter().map(|file| text::from_path(file)).collect()
 }
 
-pub fn activate(context: &Context, names: &[String], out: &mut Output) -> Result<u8> {
+pub fn activate(
+    context: &Context,
+    names: &[String],
+    room: Option<Membership>,
+    out: &mut Output,
+) -> Result<u8> {
     let (worktree, installer) = (&context.worktree, context.installer()?);
     let named = named_harnesses(names)?;
     check_place(context)?;
     let installed =
         installer.install(worktree, &if names.is_empty() { installer.found() } else { named })?;
-    let status = switch_on(context)?;
+    let status = switch_on(context, room, out)?;
     let hooked = installer.chosen(worktree)?;
     let data = json!({
-        "root": worktree.root(), "harnesses": hooked, "files": as_json(&installed.written), "steps": installed.steps, "coordinator": { "pid": status.pid },
+        "root": worktree.root(), "harnesses": hooked, "files": as_json(&installed.written), "steps": installed.steps, "coordinator": { "pid": status.pid }, "room": room::as_json(context, Some(&status)),
     });
     Ok(out.result("mflow.activated", &data, || {
         let names = hooked.iter().map(|harness| format!("{harness}{}", if harness.is_experimental() { " (experimental)" } else { "" }));
@@ -80,16 +87,24 @@ pub fn activate(context: &Context, names: &[String], out: &mut Output) -> Result
             names => format!("Hooked: {names}. Restart any session that is already open."),
         };
         let steps: String = installed.steps.iter().map(|step| format!("{} {}\n", paint(WARN, "To do:"), text::one_line(step))).collect();
-        format!("{} in {}\n{}{hooks}\n{steps}", paint(GOOD, "mflow is on"), worktree.root(), listed("wrote", context, &installed.written))
+        format!("{} in {}\n{}{hooks}\n{steps}{}", paint(GOOD, "mflow is on"), worktree.root(), listed("wrote", context, &installed.written), room::summary(context, &status))
     }))
 }
 
-pub fn start(context: &Context, out: &mut Output) -> Result<u8> {
+pub fn start(context: &Context, room: Option<Membership>, out: &mut Output) -> Result<u8> {
     check_place(context)?;
-    let pid = switch_on(context)?.pid;
-    Ok(out.result("coordinator.started", &json!({ "coordinator": { "pid": pid } }), || {
-        format!("The coordinator is running, as process {pid}.")
-    }))
+    let status = switch_on(context, room, out)?;
+    let pid = status.pid;
+    Ok(out.result(
+        "coordinator.started",
+        &json!({ "coordinator": { "pid": pid }, "room": room::as_json(context, Some(&status)) }),
+        || {
+            format!(
+                "The coordinator is running, as process {pid}.\n{}",
+                room::summary(context, &status)
+            )
+        },
+    ))
 }
 
 pub fn stop(context: &Context, out: &mut Output) -> Result<u8> {
@@ -124,6 +139,7 @@ pub fn deactivate(context: &Context, out: &mut Output) -> Result<u8> {
 pub fn remove(context: &Context, purge: bool, out: &mut Output) -> Result<u8> {
     let state = context.worktree.state.path();
     switch_off(context, out)?;
+    Membership::forget(&context.worktree.state)?;
     let restored = context.installer()?.remove(&context.worktree)?;
     if purge && state.exists() {
         std::fs::remove_dir_all(state)

@@ -9,7 +9,7 @@ use mflow_protocol::{AgentInfo, Code, Error, Result, Status, Timestamp};
 use serde_json::{Value, json};
 
 use super::health::{HarnessHealth, Health, Protection};
-use super::locks;
+use super::{locks, room};
 use crate::context::Context;
 use crate::output::{BAD, BOLD, DIM, GOOD, Output, WARN, paint, table};
 
@@ -29,7 +29,7 @@ fn as_json(context: &Context, health: &Health) -> Value {
         "waits": waits,
         "leaseCount": status.lease_count,
         "journal": { "bytes": status.journal_bytes, "unresolvedLosses": status.unresolved_losses },
-        "room": { "connected": false },
+        "room": room::as_json(context, health.status.as_ref()),
         "problems": health.faults.iter().chain(&health.warnings).collect::<Vec<_>>(),
     })
 }
@@ -63,6 +63,11 @@ fn ago(time: Timestamp) -> String {
 }
 
 fn headline(context: &Context, health: &Health) -> String {
+    state_line(context, health)
+        + &health.status.as_ref().map(|status| room::summary(context, status)).unwrap_or_default()
+}
+
+fn state_line(context: &Context, health: &Health) -> String {
     let root = context.worktree.root();
     match (health.protection, &health.status) {
         (Protection::Off, _) => {
@@ -227,8 +232,9 @@ pub fn doctor(context: &Context, out: &mut Output) -> Result<u8> {
                 .hint(harness.next.clone().unwrap_or_default())
             },
         );
+    let room = health.status.as_ref().and_then(|status| status.room.as_ref()?.problem.clone());
     let off = (health.protection == Protection::Off).then(|| inactive(&context.worktree));
-    let fault = health.faults.first().cloned().or(off).or(weakest);
+    let fault = health.faults.first().cloned().or(off).or(room).or(weakest);
     let verdict =
         if fault.is_none() { format!("\n{}", paint(GOOD, "Ready.")) } else { String::new() };
     Ok(finish("doctor", context, &health, fault, &(text + &verdict), out))

@@ -8,6 +8,7 @@ mod late_writes;
 mod locks;
 mod output;
 mod patches;
+mod rooms;
 mod setup;
 mod shell;
 mod stress;

@@ -6,6 +6,7 @@ mod driver;
 mod limits;
 mod losses;
 mod mcp;
+mod network;
 mod setup;
 mod swarm;
 mod tools;

@@ -63,6 +63,7 @@ impl Client {
     ) -> Result<ExitStatus> {
         /// Most commands end before it is worth asking to hear of a loss.
         const UNWATCHED: Duration = Duration::from_millis(20);
+        const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
         let (id, token) = (lease.id, lease.token.unwrap_or_default());
         let mut trusted_until = Instant::now() + lease.expires_at.since(os::now());
         let mut renew_at = Instant::now() + UNWATCHED.min(duration / 3);
@@ -87,23 +88,36 @@ impl Client {
                 return Ok(status);
             }
             if has_news || Instant::now() >= renew_at {
-                let asked_at = Instant::now();
+                let (asked_at, asked_on) = (Instant::now(), os::now());
                 let patience =
-                    trusted_until.saturating_duration_since(asked_at).max(Duration::from_secs(1));
-                match self.ask_within::<LeaseInfo>(
+                    trusted_until.saturating_duration_since(asked_at).max(SHORTEST_PAUSE * 10);
+                let renewed = self.ask_within::<LeaseInfo>(
                     &Request::Renew { id, token, duration },
                     Some(patience),
-                ) {
-                    Ok(_) => trusted_until = asked_at + duration,
+                );
+                // In a room, it may be good for less time than was asked.
+                trusted_until = renewed
+                    .iter()
+                    .map(|lease| asked_at + lease.expires_at.since(asked_on))
+                    .fold(trusted_until, Instant::max);
+                match renewed {
                     Err(error)
                         if error.code == Code::NotHeld || Instant::now() >= trusted_until =>
                     {
                         return Err(error);
                     }
+                    Ok(lease) if lease.unconfirmed && Instant::now() >= trusted_until => {
+                        return Err(Error::new(
+                            Code::NotHeld,
+                            "the lock is over: the room went out of reach",
+                        ));
+                    }
                     // The lease stands until its time is up, whatever has become of the coordinator.
-                    Err(_) => {}
+                    _ => {}
                 }
-                renew_at = trusted_until.min(asked_at + duration / 3);
+                renew_at = asked_at
+                    + (trusted_until.saturating_duration_since(asked_at) / 3)
+                        .max(SHORTEST_PAUSE.min(duration / 3));
                 self.connection.take_if(|connection| {
                     connection.send(&frame(&Request::Watch { id, token })).is_err()
                 });

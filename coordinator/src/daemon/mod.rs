@@ -1,6 +1,7 @@
 //! The coordinator's process: a thin loop around the engine.
 
 mod connection;
+mod link;
 mod socket;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
 use mflow_protocol::{Code, Error, Reply, Request, Result, Root, Timestamp, limits};
+use mflow_relay::frames::ToRelay;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
@@ -23,9 +25,11 @@ use crate::engine::{Client, Engine, Process, Settings};
 use crate::files::failed;
 use crate::machine::{Machine, QUIET, Stamp};
 use crate::os;
+use crate::room::{Health, Member, Membership, Outgoing};
 use crate::store::Store;
 use crate::worktree::{StateDir, Worktree};
 use connection::Outbox;
+use link::LinkInput;
 
 const STORE: &str = "store.sqlite";
 pub(crate) const LOCK: &str = "coordinator.lock";
@@ -46,6 +50,7 @@ enum Input {
     Malformed(Client, Error),
     Left(Client),
     Exited(Process),
+    Link(Box<LinkInput>),
     /// A newer mflow has called.
     Superseded,
 }
@@ -145,6 +150,8 @@ struct Daemon<'a> {
     inputs: mpsc::Receiver<Input>,
     sender: mpsc::Sender<Input>,
     news: Arc<Notify>,
+    /// The way to the relay, while there is a connection.
+    relay: Option<mpsc::Sender<ToRelay>>,
     surroundings: Surroundings,
     is_stopping: bool,
 }
@@ -182,6 +189,18 @@ impl<'a> Daemon<'a> {
         });
         let mut clock = Clock { anchor: os::now(), since: Instant::now() };
         let mut engine = Engine::resume(store, Box::new(machine), settings, clock.now())?;
+        if let Some(membership) = Membership::load(state)? {
+            engine.join_room(Member::new(
+                membership.identity(state),
+                membership.keys.clone(),
+                rand::random(),
+            ))?;
+            tokio::spawn(link::run(
+                membership.access()?,
+                membership.starts_relay.then(|| options.program.clone()),
+                sender.clone(),
+            ));
+        }
         engine.commit()?;
         let surroundings = surroundings(options);
         Ok(Self {
@@ -193,6 +212,7 @@ impl<'a> Daemon<'a> {
             inputs,
             sender,
             news,
+            relay: None,
             surroundings,
             is_stopping: false,
         })
@@ -201,6 +221,7 @@ impl<'a> Daemon<'a> {
     async fn serve(mut self, socket: socket::Socket) -> Result<()> {
         let served = self.serve_until_stopped(&socket.listener).await;
         drop(socket);
+        self.leave_room().await;
         // After a crash or a corrupt store, clients try again with the next coordinator. A store
         // that can't be written would only fail them again, so they are told.
         if let Err(error) = &served
@@ -249,6 +270,7 @@ impl<'a> Daemon<'a> {
                     batch.drain(..).try_for_each(|input| self.take(input))?;
                 }
             }
+            self.send_to_relay();
             // Everything that came in together shares one commit.
             for (client, reply) in self.engine.commit()? {
                 self.clients.get(&client.id).into_iter().for_each(|outbox| outbox.send(&reply));
@@ -264,12 +286,58 @@ impl<'a> Daemon<'a> {
                 .into_iter()
                 .chain(work_at)
                 .min()
-                .filter(|next| *next + Duration::from_millis(1) < timer.deadline().into())
+                .filter(|next| *next + Duration::from_millis(1) < timer.deadline().into_std())
             {
                 timer.as_mut().reset(next.into());
             }
         }
         Ok(())
+    }
+
+    fn send_to_relay(&mut self) {
+        while let Some(outgoing) = self.engine.member().and_then(Member::poll_outgoing) {
+            match outgoing {
+                Outgoing::Frame(frame) => {
+                    drop(self.relay.take_if(|relay| relay.try_send(frame).is_err()))
+                }
+                Outgoing::Hangup => self.relay = None,
+            }
+        }
+    }
+
+    async fn leave_room(&mut self) {
+        const FAREWELL: Duration = Duration::from_millis(200);
+        let now = self.clock.now();
+        self.engine.member().into_iter().for_each(|member| member.leave(now));
+        self.send_to_relay();
+        if self.relay.take().is_some() {
+            let is_sent = |input: &Input| matches!(input, Input::Link(link) if matches!(**link, LinkInput::Down(..)));
+            let _ = tokio::time::timeout(FAREWELL, async {
+                while self.inputs.recv().await.is_some_and(|input| !is_sent(&input)) {}
+            })
+            .await;
+        }
+    }
+
+    fn take_from_link(&mut self, now: Timestamp, input: LinkInput) -> Result<()> {
+        // What was meant for the last connection must not go out on the next.
+        if !matches!(input, LinkInput::Frame(_)) {
+            self.send_to_relay();
+        }
+        self.engine.with_member(now, |member| match input {
+            LinkInput::Joined(joined, relay) => {
+                self.relay = Some(relay);
+                member.joined(now, joined);
+            }
+            LinkInput::Frame(frame) => member.receive(now, frame),
+            LinkInput::Down(error, resume_at) => {
+                // A member that hung up knows better why.
+                if self.relay.take().is_some() || !matches!(member.health(now), Health::Down(known) if known.code == Code::Upgrade) {
+                    member.disconnected(error);
+                }
+                let _ = resume_at.send(member.replica.cursor);
+            }
+        })
     }
 
     fn stop(&mut self, why: &str) {
@@ -313,6 +381,7 @@ impl<'a> Daemon<'a> {
                 self.engine.disconnected(now, client)?;
             }
             Input::Exited(process) => self.engine.process_exited(now, process)?,
+            Input::Link(input) => self.take_from_link(now, *input)?,
             Input::Superseded => self.stop("a newer mflow called"),
         }
         Ok(())

@@ -21,7 +21,7 @@ pub struct Ruling {
     pub current: Content,
     pub expected: Option<Content>,
     pub refusal: Option<String>,
-    pub note: Option<String>,
+    pub notes: Vec<String>,
     /// The agent's view afterwards. Absent for a read.
     view: Option<View>,
 }
@@ -80,8 +80,13 @@ impl Engine {
     ) -> Result<Ruling> {
         let found = self.observe(file)?;
         let expected = predict(intent, &found.content);
-        let mut ruling =
-            Ruling { current: found.content, expected, refusal: None, note: None, view: None };
+        let mut ruling = Ruling {
+            current: found.content,
+            expected,
+            refusal: None,
+            notes: Vec::new(),
+            view: None,
+        };
         if !intent.writes() {
             return Ok(ruling);
         }
@@ -108,6 +113,22 @@ impl Engine {
                 ruling.refusal = Some(self.record_refusal(&attempt, &mut view, author, &stale)?);
             }
             finding => {
+                let mut warned = std::mem::take(&mut view.warned);
+                let warnings = self.warn_of_overlaps(
+                    &key.agent,
+                    file,
+                    intent,
+                    (attempt.current, attempt.expected),
+                    &mut warned,
+                )?;
+                if warnings.refusal.is_some() {
+                    return Ok(Ruling {
+                        refusal: warnings.refusal,
+                        view: Some(View { warned, ..view }),
+                        ..ruling
+                    });
+                }
+                ruling.notes = warnings.notes;
                 let position = self.store.last_change();
                 // A whole write that may go through shows that nothing in the file is news.
                 if attempt.is_whole() || !attempt.current.exists() {
@@ -119,9 +140,10 @@ impl Engine {
                         ..View::default()
                     };
                 }
-                view.refusal = None;
+                (view.refusal, view.warned) = (None, warned);
                 if let Finding::Noted(note) = finding {
-                    (ruling.note, view.told) = (Some(note), Some(attempt.current.into()));
+                    ruling.notes.push(note);
+                    view.told = Some(attempt.current.into());
                 }
             }
         }
@@ -433,7 +455,7 @@ impl Engine {
             return Ok(());
         };
         self.store.set_view(agent, file, &view, self.now)?;
-        if let Some(note) = ruling.note {
+        for note in ruling.notes {
             self.tell(agent, note);
         }
         if is_call_refused { Ok(()) } else { self.end_reservations(agent, Some(file)) }

@@ -18,7 +18,9 @@ impl Engine {
         freshness: Freshness,
     ) -> Result<()> {
         match &request {
-            Request::CatchUp(root) | Request::Unseen { root, .. } => drop(self.tree(root)),
+            Request::CatchUp(root) | Request::Overlaps(root) | Request::Unseen { root, .. } => {
+                _ = self.tree(root)
+            }
             Request::Log(selection)
             | Request::Diff(selection)
             | Request::Shares { selection, .. } => drop(self.tree(&selection.root)),
@@ -31,6 +33,7 @@ impl Engine {
         let answer = match request {
             Request::Log(selection) => self.select(&selection, limits::PAGE).map(Reply::Changes),
             Request::Diff(selection) => self.diffs(&selection).map(Reply::Diffs),
+            Request::Overlaps(root) => self.overlaps(&root).map(Reply::Overlaps),
             Request::Show(id) => self.show(id).map(Reply::Text),
             Request::Blame(place) => self.blame(&place).map(Reply::Blame),
             Request::Unseen { caller, root } => {

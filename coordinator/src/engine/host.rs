@@ -138,6 +138,20 @@ pub trait Host {
         None
     }
 
+    fn branch(&mut self, _root: &Root) -> Option<String> {
+        None
+    }
+
+    /// Where HEAD left the repository's main line.
+    fn merge_base(&mut self, _root: &Root) -> Option<String> {
+        None
+    }
+
+    /// Whether it is still there.
+    fn is_worktree(&mut self, _root: &Root) -> bool {
+        true
+    }
+
     fn has_pre_commit_hook(&mut self, _root: &Root) -> bool {
         false
     }

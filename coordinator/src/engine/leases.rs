@@ -25,6 +25,9 @@ pub struct Lease {
     pub duration: Duration,
     pub reason: Option<String>,
     pub purpose: Purpose,
+    /// The room is not asked.
+    pub is_local: bool,
+    pub waits: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,7 +60,17 @@ impl Lease {
         now: Timestamp,
         deadline: Timestamp,
     ) -> Self {
-        Self { ask, token: None, since: now, deadline, duration, reason: None, purpose }
+        Self {
+            ask,
+            token: None,
+            since: now,
+            deadline,
+            duration,
+            reason: None,
+            purpose,
+            is_local: false,
+            waits: true,
+        }
     }
 
     /// Whether it will end only when its time is up or its holder says so.
@@ -106,8 +119,11 @@ impl Engine {
         if lease.ask.kind == LeaseKind::Reservation {
             self.reservations.insert(lease.ask.id);
         }
-        self.table.ask(lease.ask.clone());
-        self.leases.insert(lease.ask.id, lease);
+        let ask = lease.ask.clone();
+        self.leases.insert(ask.id, lease);
+        if !self.ask_room(ask.id) {
+            self.table.ask(ask);
+        }
         Ok(())
     }
 
@@ -120,7 +136,7 @@ impl Engine {
     ) -> Result<Option<Error>> {
         let blockers = self.blockers(ask);
         let outlasts =
-            |lease: &&Lease| deadline.is_none_or(|end| lease.is_standing() && lease.deadline > end);
+            |lease: &Lease| deadline.is_none_or(|end| lease.is_standing() && lease.deadline > end);
         let blockers: Vec<_> = blockers.into_iter().filter(outlasts).collect();
         if blockers.is_empty() {
             return Ok(None);
@@ -137,11 +153,20 @@ impl Engine {
         Ok(Some(error))
     }
 
-    pub(super) fn blockers(&self, ask: &Ask) -> Vec<&Lease> {
+    /// In whichever table `ask` is waiting.
+    pub(super) fn blockers(&self, ask: &Ask) -> Vec<Lease> {
+        let is_in_room =
+            self.room.as_ref().is_some_and(|member| member.replica.leases.contains_key(&ask.id));
+        if self.awaiting_room.contains_key(&ask.id)
+            || (is_in_room && !self.leases.contains_key(&ask.id))
+        {
+            return self.room_blockers(ask);
+        }
         self.table
             .blockers(ask)
             .into_iter()
             .filter_map(|entry| self.leases.get(&entry.ask.id))
+            .cloned()
             .collect()
     }
 
@@ -162,14 +187,19 @@ impl Engine {
 
     fn granted(&mut self, id: LeaseId, token: Token) -> Result<()> {
         self.tokens.insert((), token);
-        let now = self.now;
+        let (now, unconfirmed) = (self.now, self.is_unconfirmed(id));
         let Some(lease) = self.leases.get_mut(&id) else { return Ok(()) };
         let waited = now.since(std::mem::replace(&mut lease.since, now));
         lease.token = Some(token);
         let waited_ms = u64::try_from(waited.as_millis()).ok().filter(|waited| *waited > 0);
-        let data = EventData { waited_ms, reason: lease.reason.clone(), ..lease.event() };
+        let data =
+            EventData { waited_ms, unconfirmed, reason: lease.reason.clone(), ..lease.event() };
         let (purpose, expiry) = (lease.purpose.clone(), now + lease.duration);
         self.set_deadline(id, expiry);
+        // The room's record of when it ends dates from before the wait.
+        if waited >= limits::ROOM_EDIT_PATIENCE {
+            self.tell_room(id, true);
+        }
         self.emit(EventKind::LockGranted, data)?;
 
         let answer = match (purpose, self.jobs.remove(&id)) {
@@ -255,12 +285,23 @@ impl Engine {
         self.remove_lease(id, kind, data)
     }
 
+    /// Ends a lease against its holder's will, and tells the holder.
+    pub(super) fn lose(&mut self, id: LeaseId, why: &str) -> Result<()> {
+        if let Some(Lease { ask, .. }) = self.leases.get(&id).cloned() {
+            self.tell(&ask.holder, wording::gone(&ask, why));
+        }
+        self.end_lease(id, EventKind::LockLost, Some(why))
+    }
+
     fn remove_lease(&mut self, id: LeaseId, kind: EventKind, data: EventData) -> Result<()> {
         let Some(lease) = self.leases.remove(&id) else { return Ok(()) };
         self.timers.remove(&(lease.deadline, id));
         self.tied.remove(&id);
         self.reservations.remove(&id);
         self.table.remove(id);
+        self.awaiting_room.remove(&id);
+        self.publish()?;
+        self.room.iter_mut().for_each(|member| member.release(self.now, id));
         for (client, _) in
             self.take_parked(|parked| matches!(parked, Parked::Watch(other) if *other == id))
         {
@@ -299,6 +340,11 @@ impl Engine {
 
     pub(super) fn lease_info(&self, lease: &Lease) -> LeaseInfo {
         let Ask { id, holder, kind, shared, priority, .. } = &lease.ask;
+        // A command must stop by itself if this coordinator goes silent while the room moves on.
+        let member = self.room.as_ref().filter(|member| {
+            *kind == LeaseKind::Command && lease.token.is_some() && member.is_wanted(*id)
+        });
+        let trusted_until = member.map(|member| member.trusted_until(*id).unwrap_or(self.now));
         LeaseInfo {
             id: *id,
             holder: holder.clone(),
@@ -309,7 +355,12 @@ impl Engine {
             reason: lease.reason.clone(),
             token: lease.token,
             since: lease.since,
-            expires_at: lease.deadline,
+            expires_at: lease.deadline.min(trusted_until.unwrap_or(lease.deadline)),
+            room_token: self
+                .room
+                .as_ref()
+                .and_then(|member| member.replica.table.get(*id)?.token()),
+            unconfirmed: lease.token.is_some() && self.is_unconfirmed(*id),
             waiting_for: if lease.token.is_none() {
                 holders(&self.blockers(&lease.ask))
             } else {
@@ -319,7 +370,7 @@ impl Engine {
     }
 }
 
-fn holders(leases: &[&Lease]) -> Vec<AgentId> {
+fn holders(leases: &[Lease]) -> Vec<AgentId> {
     let mut holders: Vec<_> = leases.iter().map(|lease| lease.ask.holder.clone()).collect();
     holders.sort();
     holders.dedup();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mflow_protocol::{
     Ask, Caller, Code, Error, EventData, EventKind, LeaseId, LeaseInfo, LeaseKind, LockRequest,
-    Place, Region, Reply, Result, Scope, Token, limits, text,
+    Place, Region, Reply, Result, Scope, Token, limits,
 };
 
 use super::leases::{Lease, Purpose};
@@ -25,6 +25,7 @@ impl Engine {
             reason,
             mut inside,
             git,
+            local,
         } = request;
         limits::check_lock_time(duration)?;
         limits::PRIORITY.check(priority.into())?;
@@ -44,7 +45,7 @@ impl Engine {
             }
             let same = self
                 .same_locks(&ask)
-                .find(|lease| lease.ask.shared == shared)
+                .find(|lease| lease.ask.shared == shared && lease.is_local == local)
                 .map(|lease| lease.ask.id);
             if let Some(id) = same {
                 if let (Some(lease), Some(_)) = (self.leases.get_mut(&id), &reason) {
@@ -57,9 +58,17 @@ impl Engine {
             {
                 return Err(error);
             }
+            // Even a request that doesn't wait for a holder waits for the room's answer.
+            let is_local = local || self.room.is_none();
+            let answer_by = if is_local { self.now } else { self.now + limits::PATIENCE / 2 };
             let lease =
-                Lease::new(ask, Purpose::Named, duration, self.now, deadline.unwrap_or(self.now));
-            self.request_lease(Lease { reason, ..lease })?;
+                Lease::new(ask, Purpose::Named, duration, self.now, deadline.unwrap_or(answer_by));
+            self.request_lease(Lease {
+                reason,
+                is_local: local,
+                waits: deadline.is_some(),
+                ..lease
+            })?;
         }
         if is_tied {
             self.tied.insert(id, client);
@@ -98,6 +107,9 @@ impl Engine {
 
     fn extend(&mut self, id: LeaseId, duration: Duration) -> Reply {
         self.set_deadline(id, self.now + duration);
+        if self.leases[&id].is_standing() {
+            self.tell_room(id, true);
+        }
         Reply::Lease(self.lease_info(&self.leases[&id]))
     }
 
@@ -156,6 +168,7 @@ impl Engine {
             named.is_empty() || named.iter().any(|name| names(name, region, force))
         };
 
+        let elsewhere = self.others_leases_in(&named, force);
         let near: Vec<&Lease> = match named[..] {
             [] => self
                 .leases
@@ -173,7 +186,8 @@ impl Engine {
             (force || (is_own(&lease.ask) && lease.is_standing()))
                 && lease.ask.regions.iter().any(is_named)
         });
-        if freed.is_empty() {
+        if freed.is_empty() && (elsewhere.is_empty() || !force) {
+            let others: Vec<_> = others.into_iter().chain(&elsewhere).cloned().collect();
             let ended = self
                 .ended
                 .iter()
@@ -183,7 +197,8 @@ impl Engine {
             }
         }
 
-        let mut released = Vec::new();
+        let mut released: Vec<_> =
+            elsewhere.iter().filter(|_| force).map(|lease| self.lease_info(lease)).collect();
         for Lease { ask, .. } in freed.into_iter().cloned().collect::<Vec<_>>() {
             let paths: Vec<_> = ask
                 .regions
@@ -198,15 +213,7 @@ impl Engine {
                     "{} unlocked it by force",
                     callers[0].as_ref().map_or("", |id| id.as_str())
                 );
-                self.tell(
-                    &ask.holder,
-                    format!(
-                        "Your {} on {} is gone: {why}.",
-                        ask.kind.noun(),
-                        text::some_of(ask.labels())
-                    ),
-                );
-                self.end_lease(ask.id, EventKind::LockLost, Some(&why))?;
+                self.lose(ask.id, &why)?;
             } else if paths.len() == ask.regions.len() {
                 self.end_lease(ask.id, EventKind::LockReleased, None)?;
             } else {
@@ -223,13 +230,19 @@ impl Engine {
         if let Some(lease) = self.leases.get_mut(&id) {
             lease.ask.regions.retain(&keep);
             self.table.narrow(id, keep);
+            self.tell_room(id, true);
         }
     }
 
     pub(super) fn list_leases(&self, after: Option<LeaseId>) -> Vec<LeaseInfo> {
-        let page =
-            self.leases.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        page.take(limits::PAGE).map(|(_, lease)| self.lease_info(lease)).collect()
+        let after = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let own =
+            self.leases.range((after, Bound::Unbounded)).map(|(_, lease)| self.lease_info(lease));
+        let mut page: Vec<_> =
+            own.take(limits::PAGE).chain(self.others_leases(after).take(limits::PAGE)).collect();
+        page.sort_by_key(|lease| lease.id);
+        page.truncate(limits::PAGE);
+        page
     }
 
     /// Ends the waits, locks and claims of holders whose session is over.

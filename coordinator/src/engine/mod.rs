@@ -17,8 +17,10 @@ mod leases;
 mod locks;
 mod loss;
 mod observe;
+mod overlaps;
 mod repair;
 mod rewrite;
+mod room;
 mod shares;
 mod status;
 mod sweep;
@@ -37,6 +39,7 @@ use mflow_protocol::{
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use crate::room::{Health, Member};
 use crate::store::{File, Retention, Saved, Store};
 use crate::table::Table;
 use agents::AgentState;
@@ -44,6 +47,7 @@ use calls::{CallKey, OpenCall};
 pub use host::{Found, Freshness, Host, News, Process, ProcessInfo, Revision, Scan, Uncommitted};
 use leases::{Ended, Job, Lease};
 use observe::Backlog;
+use overlaps::Origin;
 use repair::Debt;
 use status::Activity;
 use trees::Trees;
@@ -75,6 +79,7 @@ enum Parked {
     Events(EventId),
     Repairs { agent: AgentId, until: Timestamp },
     CatchUp(Box<Request>),
+    Room,
 }
 
 pub struct Engine {
@@ -95,10 +100,16 @@ pub struct Engine {
     agents: Saved<AgentId, AgentState>,
     calls: Saved<CallKey, OpenCall>,
     debts: Saved<File, Debt>,
+    origins: Saved<File, Origin>,
     plans: Saved<LeaseId, Plan>,
     finished: Saved<LeaseId, Finished>,
     stashes: Saved<String, AgentId>,
     activity: Saved<(String, u32), Activity>,
+
+    room: Option<Member>,
+    /// Requests that the room has yet to grant, and when to look at each again.
+    awaiting_room: BTreeMap<LeaseId, Timestamp>,
+    unpublished: BTreeSet<File>,
 
     timers: BTreeSet<(Timestamp, LeaseId)>,
     jobs: BTreeMap<LeaseId, Job>,
@@ -143,11 +154,15 @@ impl Engine {
             agents: Saved::load(&store, "agent")?,
             calls: Saved::load(&store, "call")?,
             debts: Saved::load(&store, "debt")?,
+            origins: Saved::load(&store, "origin")?,
             plans: Saved::load(&store, "plan")?,
             finished: Saved::load(&store, "finished")?,
             stashes: Saved::load(&store, "stash")?,
             activity: Saved::load(&store, "activity")?,
             store,
+            room: None,
+            awaiting_room: BTreeMap::new(),
+            unpublished: BTreeSet::new(),
             timers: BTreeSet::new(),
             jobs: BTreeMap::new(),
             reservations: BTreeSet::new(),
@@ -194,6 +209,7 @@ impl Engine {
 
     pub fn handle_timeout(&mut self, now: Timestamp) -> Result<()> {
         self.now = now;
+        self.check_on_room()?;
         self.expire_leases()?;
         self.settle()
     }
@@ -203,7 +219,13 @@ impl Engine {
             Parked::Repairs { until, .. } => Some(*until),
             _ => None,
         });
-        self.timers.first().map(|(deadline, _)| *deadline).into_iter().chain(repairs).min()
+        self.timers
+            .first()
+            .map(|(deadline, _)| *deadline)
+            .into_iter()
+            .chain(repairs)
+            .chain(self.room_deadline())
+            .min()
     }
 
     /// Journals a little of what the watcher has reported, and says whether there is more.
@@ -230,7 +252,9 @@ impl Engine {
 
     /// Whether the coordinator could leave without anyone noticing.
     pub fn is_idle(&self) -> bool {
-        self.leases.is_empty() && self.agents.values().all(|agent| agent.process.is_none())
+        self.room.is_none()
+            && self.leases.is_empty()
+            && self.agents.values().all(|agent| agent.process.is_none())
     }
 
     /// Saves what has happened, and only then hands over the replies that announce it.
@@ -245,6 +269,13 @@ impl Engine {
                 self.reply(client, Reply::Events(self.store.events(after)?));
             }
         }
+        if !self.room.as_ref().is_some_and(|member| {
+            matches!(member.health(self.now), Health::Connecting | Health::Settling)
+        }) {
+            for (client, _) in self.take_parked(|parked| matches!(parked, Parked::Room)) {
+                self.serve(client, Request::Status)?;
+            }
+        }
         self.forget_sent_notes();
         Ok(std::mem::take(&mut self.replies))
     }
@@ -256,6 +287,7 @@ impl Engine {
         self.agents.save(&self.store)?;
         self.calls.save(&self.store)?;
         self.debts.save(&self.store)?;
+        self.origins.save(&self.store)?;
         self.plans.save(&self.store)?;
         self.finished.save(&self.store)?;
         self.stashes.save(&self.store)?;
@@ -295,6 +327,7 @@ impl Engine {
                 self.store.events(after).map(|events| Some(Reply::Events(events)))
             }
             Request::Status => self.status().map(|status| Some(Reply::Status(status.into()))),
+            Request::AwaitRoom => Ok(self.park(client, Parked::Room)),
             Request::Stop => Ok(Some(Reply::Done)),
             history => return self.serve_history(client, history, Freshness::Thorough),
         };
@@ -334,11 +367,17 @@ impl Engine {
 
     /// Acts on the table's decisions, and on those that they lead to.
     fn settle(&mut self) -> Result<()> {
-        while let Some(decision) = self.table.poll_decision() {
-            self.act_on(decision)?;
+        loop {
+            if let Some(decision) = self.table.poll_decision() {
+                self.act_on(decision)?;
+            } else if let Some(event) = self.room.as_mut().and_then(Member::poll_event) {
+                self.act_on_room(event)?;
+            } else {
+                break;
+            }
         }
         self.answer_repaired();
-        Ok(())
+        self.publish()
     }
 
     fn emit(&mut self, kind: EventKind, data: EventData) -> Result<()> {

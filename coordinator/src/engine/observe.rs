@@ -203,6 +203,7 @@ impl Engine {
             ..EventData::default()
         };
         self.emit(kind, data)?;
+        self.note_unmerged(file, &change);
         self.settle_returned_losses(file, after)?;
         Ok(change)
     }

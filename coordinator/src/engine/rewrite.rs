@@ -243,7 +243,7 @@ impl Engine {
             patch.iter().try_for_each(|file| self.draft_file(file, draft))?;
         }
         for (mut ruling, file) in rulings {
-            notes.extend(ruling.note.take());
+            notes.append(&mut ruling.notes);
             self.follow_ruling(&key.agent, &file, ruling, !refusals.is_empty())?;
         }
         match refusals.is_empty() {

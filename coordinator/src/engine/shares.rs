@@ -38,16 +38,27 @@ impl Engine {
         {
             let file = File { tree: filter.tree, path };
             let current = self.observe(&file)?.content;
-            let committed = head.map_or(Content::ABSENT, |head| {
-                self.host.committed(&selection.root, &file.path, Revision::Commit(head))
-            });
             let chosen = Filter {
                 file: Some(file.path.clone()),
                 limit: Some(limits::TRACED_CHANGES),
                 ..filter.clone()
             };
-            let chosen = self.store.changes(&chosen)?.iter().map(|change| change.id).collect();
-            let share = match self.share(&file, &committed, &current, &chosen)? {
+            let chosen = self.store.changes(&chosen)?;
+            let source = match chosen.iter().find(|change| change.before.is_none()) {
+                Some(arrival) => self.store.other_end_of_move(file.tree, arrival)?,
+                None => None,
+            };
+            let mut at_head = |path| {
+                head.map_or(Content::ABSENT, |head| {
+                    self.host.committed(&selection.root, path, Revision::Commit(head))
+                })
+            };
+            let committed = at_head(&file.path);
+            // Whoever moved a file brings along what is committed under its old name.
+            let moved = source.as_ref().filter(|_| current.exists() && !committed.exists());
+            let base = moved.map_or_else(|| committed.clone(), |source| at_head(&source.path));
+            let chosen = chosen.iter().map(|change| change.id).collect();
+            let share = match self.share(&file, &base, &current, &chosen)? {
                 Ok(share) => share,
                 Err(_) if together => current.clone(),
                 Err(others) => return Err(wording::entangled(&file.path, &others)),

@@ -81,6 +81,7 @@ impl Engine {
             leases,
             lease_count: self.leases.len(),
             harnesses: harnesses.collect(),
+            room: self.room_status(),
             journal_bytes: self.store.size()?,
             unresolved_losses: self.store.unresolved_losses()?,
             problems: self.host.problems(),
@@ -94,6 +95,7 @@ impl Engine {
         }
         self.next_prune = self.now + MINUTE;
         self.end_silent_agents()?;
+        self.forget_idle_changes();
         self.settle()?;
         // Age alone is worth a pass over the journal only once a day.
         if self.store.size()? <= self.retention.bytes && self.now < self.next_age_prune {

@@ -30,6 +30,14 @@ impl Trees {
         self.linked.get(&tree).unwrap_or(&self.main)
     }
 
+    pub fn has_linked(&self) -> bool {
+        !self.linked.is_empty()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = u32> {
+        self.linked.keys().copied().chain([MAIN])
+    }
+
     pub fn in_use(&self) -> impl Iterator<Item = u32> {
         self.watched.values().copied()
     }

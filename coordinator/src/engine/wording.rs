@@ -9,6 +9,7 @@ use mflow_protocol::{
 
 use super::leases::{Ended, Lease};
 use super::loss::Loss;
+use super::overlaps::Elsewhere;
 use crate::text::{Content, HunkError, unified};
 
 /// Why a write is refused.
@@ -65,6 +66,10 @@ fn diff(before: &Content, after: &Content) -> String {
         return if after.exists() { "(no diff can be shown)" } else { "(the file was deleted)" }
             .to_owned();
     };
+    bounded(&diff)
+}
+
+fn bounded(diff: &str) -> String {
     let (shown, rest) = diff.split_at(diff.floor_char_boundary(limits::SHOWN_DIFF_BYTES));
     let shown = text::printable(&shown.replace("\r\n", "\n")).trim_end_matches('\n').to_owned();
     match rest.lines().count() {
@@ -254,7 +259,7 @@ fn describe(lease: &Lease, now: Option<Timestamp>) -> String {
     )
 }
 
-pub fn held(code: Code, ask: &Ask, blockers: &[&Lease], now: Timestamp) -> Error {
+pub fn held(code: Code, ask: &Ask, blockers: &[Lease], now: Timestamp) -> Error {
     let who = text::some_of(blockers.iter().map(|lease| describe(lease, Some(now))));
     let what = text::some_of(ask.labels().iter().map(|label| text::one_line(label)));
     match code {
@@ -271,7 +276,7 @@ pub fn deadlock(cycle: &[AgentId]) -> Error {
         .hint("free your locks and claims with `mflow unlock`, then ask for all that you need in one command")
 }
 
-pub fn not_held(ended: Option<&Ended>, holders: &[&Lease]) -> Error {
+pub fn not_held(ended: Option<&Ended>, holders: &[Lease]) -> Error {
     let mut message = match ended {
         Some(Ended { ask, why }) => {
             let what = text::some_of(ask.labels().iter().map(|label| text::one_line(label)));
@@ -319,4 +324,38 @@ pub fn undo_conflict(change: &Change, later: &[Change]) -> Error {
 pub fn entangled(path: &RepoPath, others: &[Change]) -> Error {
     Error::refused(format!("these edits to {path} build on uncommitted work by {}", names(others)))
         .hint("nothing was committed; commit that work first, with --agent, or take it along with --together")
+}
+
+pub fn gone(ask: &Ask, why: &str) -> String {
+    let what = text::some_of(ask.labels().iter().map(|label| text::one_line(label)));
+    format!("Your {} on {what} is gone: {}.", ask.kind.noun(), text::one_line(why))
+}
+
+pub fn room_is_down(cause: &Error) -> Error {
+    Error::unavailable(format!("the room is out of reach: {cause}"))
+        .hint(format!("{}; --local locks this worktree only", cause.hint))
+}
+
+pub fn overlap(
+    path: &RepoPath,
+    Elsewhere { checkout, change }: &Elsewhere,
+    conflicts: bool,
+) -> String {
+    let who = change.agent.as_ref().map_or_else(String::new, |agent| format!(", by {agent}"));
+    let branch = change
+        .branch
+        .as_ref()
+        .map_or_else(String::new, |branch| format!(" on branch {}", text::one_line(branch)));
+    let diff =
+        change.diff().map_or_else(|| "(no diff can be shown)".to_owned(), |diff| bounded(&diff));
+    let next = match conflicts {
+        true => {
+            "Your edit would conflict with it when the two are merged.\nNext: leave those lines alone, or repeat the call to go ahead anyway.\n"
+        }
+        false => "Your edit doesn't conflict with it.",
+    };
+    format!(
+        "{} has an unmerged change to {path}{branch}{who}:\n{diff}\n{next}",
+        text::one_line(checkout)
+    )
 }

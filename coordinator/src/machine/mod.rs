@@ -146,6 +146,21 @@ impl Host for Machine {
         self.tree(root).git.as_ref()?.resolve(name)
     }
 
+    fn branch(&mut self, root: &Root) -> Option<String> {
+        crate::worktree::branch(&root.to_path())
+    }
+
+    fn merge_base(&mut self, root: &Root) -> Option<String> {
+        const MAIN_LINES: [&str; 5] =
+            ["origin/HEAD", "origin/main", "origin/master", "main", "master"];
+        let git = self.tree(root).git.as_ref()?;
+        MAIN_LINES.into_iter().find_map(|line| git.word(["merge-base", "HEAD", line], &[]).ok())
+    }
+
+    fn is_worktree(&mut self, root: &Root) -> bool {
+        root.to_path().is_dir()
+    }
+
     fn has_pre_commit_hook(&mut self, root: &Root) -> bool {
         self.tree(root).git.as_ref().is_some_and(|git| git.hook("pre-commit").is_some())
     }

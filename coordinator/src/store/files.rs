@@ -33,6 +33,15 @@ pub struct View {
     pub partial: Option<(Known, Vec<Lines>)>,
     /// Its subagents' lines are accounted for up to here.
     pub subagents_to: ChangeId,
+    pub warned: Vec<Warned>,
+}
+
+/// Another checkout's change that the agent has been told of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Warned {
+    pub checkout: String,
+    pub result: Known,
+    pub was_refused: bool,
 }
 
 /// A version that is known, where "no file" is knowledge too.

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use changes::{Author, Filter, Located, NewChange};
-pub use files::{Head, Known, Refusal, View};
+pub use files::{Head, Known, Refusal, View, Warned};
 pub use prune::Retention;
 pub use state::Saved;
 

@@ -5,6 +5,7 @@
 
 mod index;
 mod rules;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -13,6 +14,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use mflow_protocol::{AgentId, Ask, LeaseId, LeaseKind, Region, Token, limits};
+use serde::{Deserialize, Serialize};
 
 use index::Index;
 use rules::blocks;
@@ -26,13 +28,13 @@ pub enum Decision {
     Deadlock(LeaseId, Vec<AgentId>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub ask: Ask,
     state: State,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum State {
     Held(Token),
     Waiting { arrival: u64, overtaken: u32 },

@@ -2,10 +2,12 @@
 
 mod agent;
 pub mod model;
+mod relay;
 mod run;
 mod scratch;
 
 pub use agent::{Agent, Answer, Call};
+pub use relay::Relay;
 pub use run::{Run, Running, await_exit, signal};
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
