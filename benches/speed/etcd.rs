@@ -12,11 +12,11 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Its data is in memory, since a relay forces nothing to the disk either.
-    pub fn start(scratch: &Scratch) -> Self {
+    /// It syncs every change to a folder under `parent`.
+    pub fn start(scratch: &Scratch, parent: &str) -> Self {
         let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [address, peers] = free.map(|listener| listener.local_addr().unwrap().to_string());
-        let data = tempfile::tempdir_in("/dev/shm").unwrap();
+        let data = tempfile::tempdir_in(parent).unwrap();
         let script = format!(
             "exec etcd --data-dir {} --listen-client-urls http://{address} --advertise-client-urls http://{address} --listen-peer-urls http://{peers} 2>&1",
             data.path().display()

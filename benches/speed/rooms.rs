@@ -123,18 +123,24 @@ fn many_connections(relay: &Relay) {
 pub fn run() {
     let scratch = Scratch::folder(MFLOW, "servers");
     let flags = "--listen 127.0.0.1:0 --p2p /ip4/127.0.0.1/udp/0/quic-v1";
-    let (relay, etcd) = (Relay::start(scratch.command(MFLOW), flags, 2), Etcd::start(&scratch));
+    let relay = Relay::start(scratch.command(MFLOW), flags, 2);
+    // A relay forces nothing to the disk, so etcd is also given a place where that is free.
+    let nodes = [("etcd", env!("CARGO_TARGET_TMPDIR")), ("etcd in memory", "/dev/shm")]
+        .map(|(name, parent)| (name, Etcd::start(&scratch, parent)));
     let [websocket, quic] = [0, 1]
         .map(|index| [(); 2].map(|()| member(&format!("pair{index}"), &relay.addresses[index])));
     latency(
         3000,
         vec![
-            ("etcd", Box::new(etcd.locker(127))),
+            (nodes[0].0, Box::new(nodes[0].1.locker(127))),
+            (nodes[1].0, Box::new(nodes[1].1.locker(127))),
             ("WebSocket", locker(&websocket[0])),
             ("QUIC", locker(&quic[0])),
         ],
     );
-    throughput("etcd", (1..=CLIENTS).map(|lease| Box::new(etcd.locker(lease)) as Locker));
+    for (name, etcd) in &nodes {
+        throughput(name, (1..=CLIENTS).map(|lease| Box::new(etcd.locker(lease)) as Locker));
+    }
     for (name, pair) in [("WebSocket", &websocket), ("QUIC", &quic)] {
         throughput(name, pair.iter().cycle().take(CLIENTS.into()).map(locker));
     }
