@@ -122,9 +122,12 @@ impl Replica {
         effects.extend(then.filter(|then| then.digest != seen.digest).map(|_| Effect::Diverged));
         let peer = self.peers.get(&member);
         let is_next = match &body {
-            Body::Hello { .. } => {
-                peer.map(|peer| peer.hello_at).or(self.departed.get(&member).copied())
-                    <= Some(seen.position)
+            Body::Hello { person, machine, .. } => {
+                let identity =
+                    Identity { member, person: person.clone(), machine: machine.clone() };
+                !self.has_namesake(&identity)
+                    && peer.map(|peer| peer.hello_at).or(self.departed.get(&member).copied())
+                        <= Some(seen.position)
             }
             _ => peer.is_some_and(|peer| (peer.start, peer.next_number) == (start, number)),
         };
@@ -260,6 +263,13 @@ impl Replica {
             checkout.active_at = checkout.active_at.max(change.time);
             checkout.changes.insert(path, change);
         }
+    }
+
+    /// Two members with one name would be one holder, whose leases never conflict.
+    pub fn has_namesake(&self, identity: &Identity) -> bool {
+        let name = identity.name();
+        let mut others = self.peers.values().filter(|peer| peer.identity.member != identity.member);
+        others.any(|peer| peer.identity.name() == name)
     }
 
     pub fn is_held_by(&self, member: MemberId, id: LeaseId) -> bool {

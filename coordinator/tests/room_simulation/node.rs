@@ -59,8 +59,9 @@ fn member(identity: Identity, keys: &Keys, rng: &mut ChaCha8Rng) -> Member {
 
 impl Node {
     pub fn new(keys: &Keys, rng: &mut ChaCha8Rng) -> Self {
-        let identity =
-            Identity { member: MemberId(rng.random()), person: "p".into(), machine: "m".into() };
+        // A name shows the top 16 bits, so these often start with the same one.
+        let id = MemberId(rng.random::<u64>() >> 15);
+        let identity = Identity { member: id, person: "p".into(), machine: "m".into() };
         Self {
             member: member(identity, keys, rng),
             keys: keys.clone(),

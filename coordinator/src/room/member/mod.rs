@@ -238,6 +238,9 @@ impl Member {
     fn greet(&mut self, now: Timestamp) {
         self.trust.freeze();
         self.unechoed.clear();
+        while self.replica.has_namesake(&self.identity) {
+            self.identity.member = MemberId(self.rng.random());
+        }
         (self.phase, self.start, self.next_number) = (Phase::Greeting, self.rng.random(), 0);
         let Identity { person, machine, .. } = self.identity.clone();
         self.send(now, Body::Hello { person, machine, time: now });
