@@ -96,6 +96,9 @@ pub trait Host {
         mode: Option<u32>,
     ) -> Result<()>;
 
+    /// Deletes what writes to these files left beside them when they were cut short.
+    fn discard_partial_writes(&mut self, _files: &[(&Root, &RepoPath)]) {}
+
     fn changed_at(&mut self, root: &Root, path: &RepoPath) -> Option<Timestamp> {
         self.read(root, path).changed_at
     }

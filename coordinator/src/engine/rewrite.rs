@@ -249,7 +249,7 @@ impl Engine {
         match refusals.is_empty() {
             true => Ok(notes),
             false => Err(Error::refused(refusals.join("\n\n")).hint(
-                "nothing was written; base the patch on the current text, with `*** Update File`",
+                "nothing was written; if a file has changed, base the patch on the current text, with `*** Update File`",
             )),
         }
     }

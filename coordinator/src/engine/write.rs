@@ -154,6 +154,9 @@ impl Engine {
 
     pub(super) fn finish_plans(&mut self) -> Result<()> {
         for (id, plan) in self.plans.clone() {
+            let files =
+                plan.steps.iter().map(|step| (self.trees.root(step.file.tree), &step.file.path));
+            self.host.discard_partial_writes(&files.collect::<Vec<_>>());
             let mut changes = Vec::new();
             for step in &plan.steps {
                 changes.extend(self.finish_step(&plan, step)?);

@@ -59,6 +59,15 @@ impl Host for Machine {
         self.disk.read(&root.to_path().join(path.to_path()))
     }
 
+    fn discard_partial_writes(&mut self, targets: &[(&Root, &RepoPath)]) {
+        let mut folders: Vec<_> =
+            targets.iter().map(|(root, path)| root.to_path().join(path.to_path())).collect();
+        folders.retain_mut(|path| path.pop());
+        folders.sort_unstable();
+        folders.dedup();
+        folders.iter().for_each(|folder| files::remove_temporaries(folder));
+    }
+
     fn write(
         &mut self,
         root: &Root,
