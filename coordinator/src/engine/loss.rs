@@ -39,6 +39,11 @@ impl Engine {
         if !before.exists() || seen == Some(before.into()) {
             return Ok(None);
         }
+        // Tracing authors reads the file's history, which a write that only adds lines can do without.
+        let are_text = after.exists() && before.text().and(after.text()).is_some();
+        if are_text && before.line_set().is_subset(&after.line_set()) {
+            return Ok(None);
+        }
         let difference = self.attribute(file, after, before, DEPTH)?;
         if !difference.additions().iter().any(is_victim) {
             return Ok(None);
