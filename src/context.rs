@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use mflow_agent::Environment;
 use mflow_agent::install::Installer;
+use mflow_agent::supervisor::control::Control;
 use mflow_coordinator::client::{Client, Launcher};
-use mflow_coordinator::files::{failed, shown};
+use mflow_coordinator::files::failed;
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{AgentId, Caller, Code, Error, LeaseId, Result, text};
+use mflow_protocol::{AgentId, Caller, Code, LeaseId, Result, text};
 
 pub const AGENT: &str = "MFLOW_AGENT";
 /// The locks of the enclosing `mflow lock -- COMMAND`s.
@@ -23,7 +25,7 @@ pub fn program() -> PathBuf {
     text::to_path(path.trim_end_matches(" (deleted)"))
 }
 
-/// The coordinator outlives whoever starts it, so it gets none of their keys.
+/// The coordinator and the supervisor outlive whoever starts them, so they get none of their keys.
 fn coordinator_environment() -> Vec<(OsString, OsString)> {
     let is_needed = |name: &str| {
         [
@@ -38,6 +40,7 @@ fn coordinator_environment() -> Vec<(OsString, OsString)> {
         ]
         .contains(&name)
             || name.starts_with("GIT_CONFIG")
+            || name.to_ascii_uppercase().ends_with("_PROXY")
     };
     env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)).collect()
 }
@@ -47,11 +50,8 @@ pub fn folder_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
-/// Where mflow keeps what belongs to no repository.
-pub fn user_state() -> Option<PathBuf> {
-    folder_in("XDG_STATE_HOME")
-        .or_else(|| Some(folder_in("HOME")?.join(".local/state")))
-        .map(|state| state.join("mflow"))
+pub fn environment() -> Environment {
+    env::vars_os().collect()
 }
 
 /// A variable's text, unless it is blank.
@@ -120,27 +120,10 @@ impl Context {
     }
 
     pub fn installer(&self) -> Result<Installer> {
-        // A package manager's link on PATH outlives the versioned file that it points to.
-        let real = program();
-        let program = which::which("mflow")
-            .ok()
-            .filter(|link| link.canonicalize().is_ok_and(|target| target == real))
-            .unwrap_or(real);
-        let not_text = || {
-            Error::new(
-                Code::Config,
-                format!("settings can't name {}: it is not UTF-8", shown(&program)),
-            )
-            .hint("move mflow to another folder")
-        };
-        let home = folder_in("HOME");
-        let in_home = |name| home.as_ref().map(|home| home.join(name));
-        Ok(Installer {
-            program: program.to_str().ok_or_else(not_text)?.to_owned(),
-            codex_home: folder_in("CODEX_HOME").or_else(|| in_home(".codex")),
-            user_state: user_state(),
-            search_path: env::var_os("PATH"),
-            home,
-        })
+        Installer::new(&program(), &environment())
+    }
+
+    pub fn control(&self) -> Result<Control> {
+        Control::open(self.worktree.clone(), LAUNCHER)
     }
 }

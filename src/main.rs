@@ -21,6 +21,9 @@ fn main() -> ExitCode {
     if let Some(harness) = hooked_harness(&words) {
         return commands::hook::run(harness, None).into();
     }
+    if words.first().is_some_and(|verb| verb == "keeper") {
+        return commands::background::keeper(words.len() > 1).into();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_arguments(&error, &words).into(),

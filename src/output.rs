@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
+use mflow_agent::session::Record;
 use mflow_coordinator::os;
 use mflow_protocol::{Error, Event, Timestamp, text};
 use serde::Serialize;
@@ -21,11 +22,13 @@ pub fn paint(style: Style, text: impl Display) -> String {
 
 pub struct Output {
     pub is_json: bool,
+    /// What the output is about.
+    pub session: Option<String>,
 }
 
 impl Output {
     pub fn new(is_json: bool) -> Self {
-        Self { is_json }
+        Self { is_json, session: None }
     }
 
     /// Bytes exactly as they are.
@@ -56,7 +59,7 @@ impl Output {
         data: &impl Serialize,
     ) {
         let envelope = json!({
-            "protocol": "mflow.cli.v1", "kind": kind, "event": name, "eventID": id, "timestamp": time, "sessionID": null, "data": data,
+            "protocol": "mflow.cli.v1", "kind": kind, "event": name, "eventID": id, "timestamp": time, "sessionID": self.session, "data": data,
         });
         self.raw(format!("{envelope}\n").as_bytes());
     }
@@ -109,7 +112,7 @@ impl Output {
 
     pub fn event(&mut self, event: &Event, text: impl FnOnce() -> String) {
         if self.is_json {
-            self.envelope(
+            Self { session: event.data.session.clone(), ..*self }.envelope(
                 "event",
                 event.kind.name(),
                 &event.id.to_string(),
@@ -119,6 +122,18 @@ impl Output {
         } else {
             self.say(&text())
         }
+    }
+
+    /// An entry of a session's log, for scripts.
+    pub fn record(&mut self, record: &Record) {
+        let (name, data) = record.entry.event();
+        Self { session: Some(record.session.clone()), ..*self }.envelope(
+            "event",
+            &name,
+            &record.id(),
+            record.time,
+            &data,
+        );
     }
 
     /// `data` is an object of whatever else a script should know. Returns the exit status.
@@ -172,6 +187,10 @@ pub fn table(indent: usize, rows: impl IntoIterator<Item = Vec<String>>) -> Stri
         format!("{}{}\n", " ".repeat(indent), cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+pub fn section(title: &str, body: &str) -> String {
+    if body.is_empty() { String::new() } else { format!("\n{}\n{body}", paint(BOLD, title)) }
 }
 
 pub fn paths(paths: &[String]) -> String {

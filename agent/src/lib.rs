@@ -1,10 +1,20 @@
-//! Where agents meet the coordinator: harnesses' hooks, their installation, and the MCP server.
+//! Where agents meet the coordinator: harnesses' hooks, the built-in agent, and the supervisor.
 //!
-//! Nothing here changes a worktree's file except through the coordinator.
+//! Nothing here changes a worktree's file except through the coordinator, or by running a program.
 
+pub mod config;
+mod environment;
 mod harness;
 pub mod install;
 pub mod intercept;
 pub mod mcp;
+pub mod models;
+mod names;
+pub mod permissions;
+pub mod runtime;
+pub mod sandbox;
+pub mod session;
+pub mod supervisor;
 
+pub use environment::{Environment, Secrets};
 pub use harness::Harness;

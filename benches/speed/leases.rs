@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use mflow_coordinator::client::{Client, Launcher, new_id};
+use mflow_coordinator::client::{Client, new_id};
 use mflow_coordinator::table::Table;
-use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::{
     Ask, Caller, LeaseId, LeaseInfo, LeaseKind, LockRequest, Place, Region, RepoPath, Request,
     Scope, Shape,
@@ -38,9 +37,7 @@ pub fn lock(client: &mut Client, holder: &str, path: RepoPath) -> LeaseInfo {
 
 pub fn run() {
     let repos = [(); 2].map(|()| Scratch::repository(MFLOW, &[]).activated());
-    let launcher = Launcher { program: || MFLOW.into(), environment: Vec::new };
-    let mut clients =
-        repos.each_ref().map(|repo| Client::new(Worktree::at(&repo.top), launcher.clone()));
+    let mut clients = repos.each_ref().map(Scratch::client);
     let mut tables = [Table::default(), Table::default()];
     let ask = |id, holder: &str, path: RepoPath| {
         let region = Region { space: 1, scope: Scope::File(path.key()), label: String::new() };

@@ -1,8 +1,10 @@
 //! Times mflow against the machine's floor and against itself at scale, as ratios in one run.
 //!
 //! `cargo bench` runs every group; `cargo bench -- hooks leases` runs those. Pin it to one core
-//! with `taskset -c 0` for the steadiest figures.
+//! with `taskset -c 0` for the steadiest figures. The group `harnesses` needs the real ones,
+//! and runs only as `tests/harnesses/run --bench`.
 
+mod agents;
 mod etcd;
 mod hooks;
 mod idle;
@@ -14,18 +16,19 @@ mod tree;
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
 
 fn main() {
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 7] = [
         ("hooks", hooks::run),
         ("leases", leases::run),
         ("idle", idle::run),
         ("tree", tree::run),
         ("rooms", rooms::run),
+        ("sessions", agents::many),
+        ("harnesses", agents::beside_harnesses),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, run) in groups
-        .into_iter()
-        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
-    {
+    for (name, run) in groups.into_iter().filter(|(name, _)| {
+        (chosen.is_empty() && *name != "harnesses") || chosen.iter().any(|word| word == name)
+    }) {
         println!("\n{name}");
         run();
     }

@@ -4,8 +4,6 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use mflow_coordinator::client::{Client, Launcher};
-use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::Request;
 use mflow_relay::client::{Access, Address};
 use mflow_testkit::{Relay, Scratch};
@@ -31,8 +29,7 @@ fn member(room: &str, address: &str) -> Scratch {
 }
 
 fn locker(repo: &Scratch) -> Locker {
-    let launcher = Launcher { program: || MFLOW.into(), environment: Vec::new };
-    let mut client = Client::new(Worktree::at(&repo.top), launcher);
+    let mut client = repo.client();
     Box::new(move |name, when_held| {
         let lease = lock(&mut client, "bench", name.parse().unwrap());
         when_held();

@@ -1,10 +1,13 @@
 //! `.mflow/config.toml`. It may be committed, so nothing in it can switch anything on.
 
 use std::num::{NonZeroU32, NonZeroU64};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mflow_protocol::{Code, Error, Result, limits, text};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use crate::files::{read_settings, shown};
 use crate::store::Retention;
@@ -13,36 +16,31 @@ use crate::store::Retention;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Config {
-    #[serde(alias = "Journal", alias = "JOURNAL")]
     journal: Journal,
-    #[serde(alias = "Sync", alias = "SYNC")]
     pub sync: Suggestion,
 }
 
 /// The room that the team uses. Nobody joins it until they activate, with its secret.
 #[derive(Debug, Default, Deserialize)]
 pub struct Suggestion {
-    #[serde(alias = "Room", alias = "ROOM")]
     pub room: Option<String>,
-    #[serde(alias = "Signaling", alias = "SIGNALING")]
     pub signaling: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Journal {
-    #[serde(alias = "Max_Mib", alias = "max_MiB", alias = "MAX_MIB")]
     max_mib: Option<NonZeroU64>,
-    #[serde(alias = "Max_Days", alias = "MAX_DAYS")]
     max_days: Option<NonZeroU32>,
 }
 
 impl Config {
     pub fn load(top: &Path) -> Result<Self> {
-        let path = top.join(".mflow/config.toml");
-        let source = read_settings(&path)?.unwrap_or_default();
-        toml::from_str(&source)
-            .map_err(|error| toml_error(&path, &source, error.span(), error.message()))
+        read_toml(&Self::path(top))
+    }
+
+    pub fn path(top: &Path) -> PathBuf {
+        top.join(".mflow/config.toml")
     }
 
     pub fn retention(&self) -> Retention {
@@ -51,6 +49,49 @@ impl Config {
             max_mib.map_or(limits::JOURNAL_MIB, Into::into),
             max_days.map_or(limits::JOURNAL_DAYS, Into::into),
         )
+    }
+}
+
+/// A missing file reads as an empty one.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    parse_toml(path, &read_settings(path)?.unwrap_or_default())
+}
+
+/// Keys may be in any letter case.
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, source: &str) -> Result<T> {
+    let parsed = DeTable::parse(source).and_then(|mut table| {
+        fold_keys(table.get_mut());
+        T::deserialize(toml::de::Deserializer::from(table))
+    });
+    parsed.map_err(|error| toml_error(path, source, error.span(), error.message()))
+}
+
+fn fold_keys(table: &mut DeTable<'_>) {
+    for (key, value) in std::mem::take(table) {
+        let is_path = key.get_ref().starts_with('/');
+        let folded = Spanned::new(key.span(), key.get_ref().to_ascii_lowercase().into());
+        let key = if is_path { key } else { folded };
+        match (table.get_mut(&key).map(Spanned::get_mut), value.get_ref().clone()) {
+            (Some(DeValue::Table(earlier)), DeValue::Table(more)) => earlier.extend(more),
+            (Some(DeValue::Array(earlier)), DeValue::Array(more)) => {
+                more.into_iter().for_each(|item| earlier.push(item));
+                earlier.sort_by_key(|item| item.span().start);
+            }
+            _ => drop(table.insert(key, value)),
+        }
+    }
+    for (_, value) in table.iter_mut() {
+        match value.get_mut() {
+            DeValue::Table(inner) => fold_keys(inner),
+            DeValue::Array(items) => {
+                for item in items.iter_mut() {
+                    if let DeValue::Table(inner) = item.get_mut() {
+                        fold_keys(inner);
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod machine;
 pub mod os;
 pub mod patch;
 pub mod room;
+pub mod socket;
 pub mod store;
 pub mod table;
 pub mod text;

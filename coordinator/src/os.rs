@@ -26,6 +26,11 @@ pub fn process(pid: u32) -> Option<ProcessInfo> {
     if HAS_PROC { from_proc(pid) } else { from_ps(&["-p", &pid.to_string()]).pop() }
 }
 
+pub fn own_process() -> Process {
+    let pid = std::process::id();
+    process(pid).map_or(Process { pid, started: 0 }, |info| info.process)
+}
+
 fn processes() -> Vec<ProcessInfo> {
     if !HAS_PROC {
         return from_ps(&["-A"]);
@@ -136,6 +141,24 @@ pub fn die_with_parent(command: &mut Command) -> &mut Command {
         std::os::unix::process::CommandExt::pre_exec(command, arm);
     }
     command
+}
+
+/// Gives this process mounts of its own, which needs no privilege where user namespaces are allowed.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "rustix marks all of `unshare` so")]
+pub fn unshare_mounts() -> std::io::Result<()> {
+    use rustix::thread::UnshareFlags;
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    // Root may do without a user namespace, in which it couldn't write other users' files.
+    // SAFETY: the hazard is in unsharing the table of descriptors, which these flags don't.
+    let unshare = |flags| unsafe { rustix::thread::unshare_unsafe(flags) };
+    if user == 0 && unshare(UnshareFlags::NEWNS).is_ok() {
+        return Ok(());
+    }
+    unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
 /// Cuts this process loose from the terminal and the pipes of whatever started it, which would

@@ -284,11 +284,6 @@ impl StateDir {
             .filter(|path| path.extension().is_some_and(|extension| extension == "corrupt"))
             .collect()
     }
-
-    /// The socket's name in a shared folder, for when this folder's own path is too long for one.
-    pub fn shared_socket_name(&self) -> String {
-        format!("{}.sock", &blake3::hash(self.0.as_os_str().as_bytes()).to_hex()[..24])
-    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, limits, text};
+use crate::{Error, LeaseId, Result, limits, text};
 
 /// A holder of leases and author of edits: `HARNESS:SESSION[/SUBAGENT]`, or any chosen name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +24,12 @@ impl AgentId {
     /// Whether `other` is this agent or one of its subagents.
     pub fn covers(&self, other: &Self) -> bool {
         other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// This agent, then each that it is a subagent of.
+    pub fn with_parents(&self) -> impl Iterator<Item = Self> {
+        let parents = self.0.rmatch_indices('/').map(|(at, _)| Self(self.0[..at].into()));
+        std::iter::once(self.clone()).chain(parents)
     }
 
     /// The id with each long generated part cut to eight characters.
@@ -101,6 +107,16 @@ impl Agent {
             formats_edits: false,
         }
     }
+}
+
+/// What holds for an agent, its subagents, and the agents of a harness that it runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charge {
+    /// Its claims, which admit their edits and can't end while they wait.
+    pub claims: Vec<LeaseId>,
+    pub read_only: bool,
+    /// The process that the harness runs under.
+    pub pid: Option<u32>,
 }
 
 /// Who runs a command.

@@ -17,6 +17,8 @@ pub enum Code {
     NotHeld,
     /// There was nothing to act on, or a program that mflow ran failed.
     Incomplete,
+    /// A limit of steps, time, tokens or cost was reached.
+    Budget,
     Usage,
     Limit,
     Config,
@@ -40,6 +42,7 @@ impl Code {
             | Self::Deadlock
             | Self::Cancelled
             | Self::NotHeld
+            | Self::Budget
             | Self::Incomplete => 1,
             Self::Usage | Self::Limit => 2,
             Self::Config | Self::Inactive => 3,
@@ -70,6 +73,10 @@ impl Error {
 
     pub fn usage(message: impl Into<String>) -> Self {
         Self::new(Code::Usage, message)
+    }
+
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(Code::Config, message)
     }
 
     pub fn refused(message: impl Into<String>) -> Self {

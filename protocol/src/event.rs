@@ -74,6 +74,20 @@ event_kinds! {
     RoomDisconnected = "room.disconnected",
     SessionStarted = "session.started",
     SessionEnded = "session.ended",
+    SessionQueued = "session.queued",
+    SessionRunning = "session.running",
+    SessionRetrying = "session.retrying",
+    SessionWaitingForInput = "session.waiting_for_input",
+    SessionWaitingForApproval = "session.waiting_for_approval",
+    SessionWaitingForLock = "session.waiting_for_lock",
+    SessionWaitingForSubagent = "session.waiting_for_subagent",
+    SessionCompleted = "session.completed",
+    SessionFailed = "session.failed",
+    SessionCancelled = "session.cancelled",
+    SessionIdle = "session.idle",
+    SessionProgress = "session.progress",
+    SessionCancelling = "session.cancelling",
+    SessionAnswered = "session.answered",
 }
 
 /// An event's facts. Each kind fills the fields that apply to it.
@@ -102,6 +116,9 @@ pub struct EventData {
     /// Another member of the room, or another worktree.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer: Option<String>,
+    /// One of mflow's own sessions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     /// It was granted without the room's word.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Hunk, Intent, Place, RepoPath, Root, Timestamp};
+use crate::{AgentId, Hunk, Intent, Place, Replacement, RepoPath, Root, Timestamp};
 
 pub use blake3::Hash;
 
@@ -146,6 +146,10 @@ pub enum FilePatch<P = Place> {
         hunks: Vec<Hunk>,
         executable: Option<bool>,
     },
+    Edit {
+        path: P,
+        replacements: Vec<Replacement>,
+    },
     /// The hunks, if there are any, must account for all of the file.
     Delete {
         path: P,
@@ -157,7 +161,9 @@ impl<P> FilePatch<P> {
     /// Every path that it touches, both ends of a move included.
     pub fn paths(&self) -> impl Iterator<Item = &P> {
         let (path, destination) = match self {
-            Self::Add { path, .. } | Self::Delete { path, .. } => (path, None),
+            Self::Add { path, .. } | Self::Edit { path, .. } | Self::Delete { path, .. } => {
+                (path, None)
+            }
             Self::Update { path, move_to, .. } => (path, move_to.as_ref()),
         };
         std::iter::once(path).chain(destination)
@@ -168,6 +174,7 @@ impl<P> FilePatch<P> {
             Self::Add { path, content, executable, must_be_new } => {
                 FilePatch::Add { path: map(path)?, content, executable, must_be_new }
             }
+            Self::Edit { path, replacements } => FilePatch::Edit { path: map(path)?, replacements },
             Self::Delete { path, hunks } => FilePatch::Delete { path: map(path)?, hunks },
             Self::Update { path, move_to, hunks, executable } => FilePatch::Update {
                 path: map(path)?,
@@ -182,6 +189,7 @@ impl<P> FilePatch<P> {
     pub fn intents(&self) -> Vec<(&P, Intent)> {
         match self {
             Self::Add { path, content, .. } => vec![(path, Intent::Replace(Some(content.clone())))],
+            Self::Edit { path, replacements } => vec![(path, Intent::Edit(replacements.clone()))],
             Self::Delete { path, .. } => vec![(path, Intent::Delete)],
             Self::Update { path, move_to: None, hunks, .. } => {
                 vec![(path, Intent::Patch(hunks.clone()))]

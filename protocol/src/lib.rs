@@ -17,7 +17,7 @@ mod status;
 pub mod text;
 pub mod time;
 
-pub use agent::{Agent, AgentId, Caller};
+pub use agent::{Agent, AgentId, Caller, Charge};
 pub use call::{
     Call, CallEnd, GitUse, Hunk, HunkLine, Intent, Lines, Milestone, Outcome, Replacement, Seen,
     Shell, Sweep, SweepEffect, Target, Verdict,

@@ -116,6 +116,31 @@ pub const OVERTAKES: u32 = 8;
 /// Refusals in a row on one file that earn a reservation.
 pub const REFUSALS_BEFORE_RESERVATION: u32 = 2;
 
+pub const PROMPT_BYTES: Limit =
+    Limit::new("bytes in a prompt", 4 * MIB, "put the text in a file, and name the file");
+pub const REPLY_BYTES: Limit =
+    Limit::new("bytes in a model's reply", 32 * MIB, "check the provider's `base_url`");
+pub const SUBAGENT_DEPTH: Limit = Limit::new("levels of subagents", 3, "do this part yourself");
+/// How much of a tool's output a model is shown.
+pub const TOOL_OUTPUT_BYTES: usize = 48 * KIB;
+pub const INSTRUCTIONS_BYTES: usize = 64 * KIB;
+pub const SHELL_TIME: Duration = Duration::from_secs(120);
+pub const LONGEST_SHELL_TIME: Duration = Duration::from_secs(3600);
+/// How long a session is parked behind a lease before its model is told.
+pub const PARKING: Duration = Duration::from_secs(30 * 60);
+/// How long a provider may be silent, which a reasoning model can be for minutes.
+pub const STREAM_SILENCE: Duration = Duration::from_secs(300);
+pub const MODEL_ATTEMPTS: u32 = 6;
+/// A provider that asks for a longer pause is taken to be unavailable.
+pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// Sessions that one process runs at once. Those that wait don't count.
+pub const RUNNING_SESSIONS: usize = 256;
+pub const PARALLEL_SUBAGENTS: usize = 16;
+pub const DEFAULT_STEPS: u64 = 200;
+pub const DEFAULT_TIME: Duration = Duration::from_secs(3600);
+pub const DEFAULT_TOKENS: u64 = 20_000_000;
+pub const DEFAULT_DOLLARS: f64 = 20.0;
+
 pub const KEPT_EVENTS: u64 = 200_000;
 pub const JOURNAL_MIB: u64 = 512;
 pub const JOURNAL_DAYS: u32 = 30;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Error, Event,
-    EventId, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest, Milestone, Overlap, Place, Root,
-    Selection, Share, Status, Timestamp, Token, Verdict,
+    Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Charge, Error,
+    Event, EventData, EventId, EventKind, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest,
+    Milestone, Overlap, Place, Root, Selection, Share, Status, Timestamp, Token, Verdict,
 };
 
 /// The first frame. Its form never changes.
@@ -57,6 +57,12 @@ pub enum Request {
         root: Root,
         milestone: Milestone,
     },
+    /// Replaces the agent's earlier charge.
+    TakeCharge {
+        agent: Agent,
+        root: Root,
+        charge: Charge,
+    },
 
     Lock(LockRequest),
     Renew {
@@ -95,6 +101,8 @@ pub enum Request {
         after: EventId,
         wait: bool,
     },
+    /// Adds the supervisor's events to the history. Answered with the history's position.
+    Post(Vec<(EventKind, EventData)>),
     Status,
     /// Answered once the worktree is watched and the journal has every change so far.
     CatchUp(Root),
@@ -135,8 +143,17 @@ pub enum Request {
 #[serde(rename_all = "snake_case")]
 pub enum Rewrite {
     Patch(Vec<FilePatch>),
+    /// A write by a tool of the built-in agent, which waits for its lease until `deadline`.
+    Tool {
+        tool: String,
+        patch: Vec<FilePatch>,
+        deadline: Timestamp,
+    },
     Undo(Selection),
-    Restore { change: ChangeId, force: bool },
+    Restore {
+        change: ChangeId,
+        force: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,6 +166,7 @@ pub enum Reply {
     Leases(Vec<LeaseInfo>),
     Agent(AgentId),
     Events(Vec<Event>),
+    Position(EventId),
     Status(Box<Status>),
     Changes(Vec<Change>),
     Diffs(Vec<FileDiff>),
@@ -186,6 +204,7 @@ replies! {
     Leases(Vec<LeaseInfo>),
     Agent(AgentId),
     Events(Vec<Event>),
+    Position(EventId),
     Status(Box<Status>),
     Changes(Vec<Change>),
     Diffs(Vec<FileDiff>),

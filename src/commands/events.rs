@@ -26,6 +26,10 @@ pub fn run(context: &Context, follow: bool, since: EventId, out: &mut Output) ->
         }
         for event in &page {
             out.event(event, || {
+                // It only wakes those who follow a session's log.
+                if event.kind == EventKind::SessionProgress {
+                    return String::new();
+                }
                 format!("{}  {}  {}", paint(DIM, event.id), clock(event.time), describe(event))
             });
             cursor = event.id;

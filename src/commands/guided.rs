@@ -1,8 +1,9 @@
 //! `mflow setup`: `activate` and `join`, by questions.
 
+use mflow_coordinator::room::Invite;
 use mflow_protocol::{Error, Result};
 
-use super::{joining, setup};
+use super::{agents, joining, setup};
 use crate::args::RoomFlags;
 use crate::context::Context;
 use crate::output::Output;
@@ -30,9 +31,7 @@ pub fn run(context: &Context, out: &mut Output) -> Result<u8> {
     )?;
     let room = match ask("To work with teammates, paste an invite or name a new room.", "none")? {
         none if none.eq_ignore_ascii_case("none") => None,
-        invite if invite.contains("mflow1:") => {
-            Some(joining::by_invite(context, Some(invite), None)?)
-        }
+        invite if Invite::is_in(&invite) => Some(joining::by_invite(context, Some(invite), None)?),
         name => {
             let relay = ask(
                 "Its relay: a URL or multiaddr, `p2p` to find one on this network, or `local`.",
@@ -47,6 +46,7 @@ pub fn run(context: &Context, out: &mut Output) -> Result<u8> {
             )?
         }
     };
+    agents::connect_provider(context, ask, out)?;
     setup::activate(
         context,
         &harnesses

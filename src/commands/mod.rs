@@ -1,6 +1,7 @@
 //! One module for each group of commands. Each returns its exit status.
 
-mod coordinator;
+mod agents;
+pub mod background;
 mod demo;
 mod events;
 mod guided;
@@ -39,6 +40,8 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
         Command::Stop => setup::stop(&context, out),
         Command::Status => status::status(&context, out),
         Command::Doctor => status::doctor(&context, out),
+
+        Command::Agent(command) => agents::run(&context, command, out),
 
         Command::Lock { paths, flags, command } if command.is_empty() => {
             locks::take(&context, LeaseKind::Lock, &paths, &flags, out)
@@ -104,6 +107,6 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             .installer()?
             .install(&context.innermost().worktree, &Default::default())
             .map(|_| 0),
-        Command::Coordinator => Ok(coordinator::run(context)),
+        Command::Coordinator => Ok(background::coordinator(&context)),
     }
 }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::joining::TOKEN;
 use crate::args::RelayFlags;
-use crate::context::{Context, user_state, variable};
+use crate::context::{Context, environment, variable};
 use crate::output::Output;
 
 fn listen_address(flags: &RelayFlags) -> Result<SocketAddr> {
@@ -55,7 +55,7 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
         .store
         .as_ref()
         .map(|store| context.cwd.join(store))
-        .or_else(|| Some(user_state()?.join(format!("relay-{}", listen.port()))));
+        .or_else(|| Some(environment().user_state()?.join(format!("relay-{}", listen.port()))));
     let folder = folder.ok_or_else(|| {
         Error::new(Code::Config, "there is no HOME for the relay's store")
             .hint("name a folder with --store")

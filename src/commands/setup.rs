@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use mflow_agent::Harness;
+use mflow_coordinator::client::inactive;
 use mflow_coordinator::config::Config;
 use mflow_coordinator::files::{failed, shown};
 use mflow_coordinator::room::Membership;
@@ -46,6 +47,20 @@ fn switch_on(context: &Context, room: Option<Membership>, out: &Output) -> Resul
     let mut client = context.client();
     client.ask::<()>(&Request::CatchUp(context.worktree.root()))?;
     room.map_or_else(|| client.status(), |room| joining::enter(context, &room, out))
+}
+
+/// An agent of mflow's own needs the coordinator. Whoever switched that off is not overruled.
+pub fn switch_on_if_new(context: &Context, out: &Output) -> Result<()> {
+    let state = &context.worktree.state;
+    if !state.path().exists() {
+        check_place(context)?;
+        switch_on(context, None, out)?;
+        let root = context.worktree.root();
+        out.comment(&format!(
+            "mflow is now on in {root}. `mflow activate` also hooks other agents."
+        ));
+    }
+    state.is_active().then_some(()).ok_or_else(|| inactive(&context.worktree))
 }
 
 fn listed(verb: &str, context: &Context, files: &[PathBuf]) -> String {

@@ -8,10 +8,11 @@ use mflow_protocol::time::format_duration;
 use mflow_protocol::{AgentInfo, Code, Error, Result, Status, Timestamp};
 use serde_json::{Value, json};
 
+use super::agents::isolation;
 use super::health::{HarnessHealth, Health, Protection};
 use super::{locks, room};
 use crate::context::Context;
-use crate::output::{BAD, BOLD, DIM, GOOD, Output, WARN, paint, table};
+use crate::output::{BAD, DIM, GOOD, Output, WARN, paint, section, table};
 
 fn as_json(context: &Context, health: &Health) -> Value {
     let status = health.status.clone().unwrap_or_default();
@@ -25,6 +26,7 @@ fn as_json(context: &Context, health: &Health) -> Value {
         "coordinator": { "running": health.status.is_some(), "pid": health.status.as_ref().map(|status| status.pid) },
         "harnesses": health.harnesses,
         "agents": status.agents,
+        "isolation": isolation(),
         "leases": leases,
         "waits": waits,
         "leaseCount": status.lease_count,
@@ -83,10 +85,6 @@ fn state_line(context: &Context, health: &Health) -> String {
             paint(DIM, format_args!("(coordinator {})", status.pid))
         ),
     }
-}
-
-fn section(title: &str, body: &str) -> String {
-    if body.is_empty() { String::new() } else { format!("\n{}\n{body}", paint(BOLD, title)) }
 }
 
 fn harness_sections(context: &Context, health: &Health, with_steps: bool) -> String {
@@ -196,10 +194,12 @@ fn problem_section(health: &Health) -> String {
 
 pub fn status(context: &Context, out: &mut Output) -> Result<u8> {
     let health = Health::of(context)?;
-    let details = health
-        .status
-        .as_ref()
-        .map(|status| harness_sections(context, &health, false) + &activity_sections(status));
+    let details = health.status.as_ref().map(|status| {
+        let isolation = format!("  {}\n", isolation().describe());
+        harness_sections(context, &health, false)
+            + &section("Isolation of the built-in agent's commands", &isolation)
+            + &activity_sections(status)
+    });
     let text =
         headline(context, &health) + &details.unwrap_or_default() + &problem_section(&health);
     Ok(finish("status", context, &health, health.faults.first().cloned(), &text, out))

@@ -1,5 +1,6 @@
 //! The `mflow` binary, end to end, in scratch repositories.
 
+mod agents;
 mod coordinator;
 mod git;
 mod guard;

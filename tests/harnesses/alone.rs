@@ -3,9 +3,9 @@
 use mflow_agent::Harness;
 use serde_json::json;
 
-use crate::driver::Lab;
 use crate::for_each_harness;
-use crate::tools::succeeded;
+use mflow_testkit::lab::Lab;
+use mflow_testkit::tools::succeeded;
 
 const FILES: &[(&str, &str)] = &[
     (".gitignore", "build/\n"),
@@ -18,7 +18,7 @@ const FILES: &[(&str, &str)] = &[
 const FORMAT: &str = "for f in src/*.py; do { grep '^import' $f | sort; grep -v '^import' $f | tr \\' '\"'; } > ../formatted; cat ../formatted > $f; done";
 
 fn a_realistic_session_gets_no_refusal_and_no_note(harness: Harness) {
-    let lab = Lab::new(FILES);
+    let lab = Lab::new(crate::MFLOW, FILES);
     lab.repo.write_script(lab.repo.outside("bin/format"), FORMAT);
     lab.repo.write_script(
         lab.repo.outside("bin/compile"),
@@ -54,7 +54,7 @@ fn a_realistic_session_gets_no_refusal_and_no_note(harness: Harness) {
 for_each_harness!(a_realistic_session_gets_no_refusal_and_no_note: claude codex gemini opencode);
 
 fn a_formatter_that_runs_after_each_edit_is_the_agents_own(harness: Harness) {
-    let lab = Lab::new(FILES);
+    let lab = Lab::new(crate::MFLOW, FILES);
     lab.repo.write_script(lab.repo.outside("bin/format"), FORMAT);
     let hook = |event: &str, matcher: &str| json!({ "hooks": { event: [{ "matcher": matcher, "hooks": [{ "type": "command", "command": "format" }] }] } });
     let (file, settings) = match harness {

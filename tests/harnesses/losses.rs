@@ -4,9 +4,9 @@
 use mflow_agent::Harness;
 use mflow_testkit::Scratch;
 
-use crate::driver::Lab;
 use crate::for_each_harness;
-use crate::tools::Tools;
+use mflow_testkit::lab::Lab;
+use mflow_testkit::tools::Tools;
 
 const FILE: &str = "settings.py";
 const START: &str = "def configure(client):\n    client.retries = 3\n    client.timeout = 10\n    client.verbose = False\n    return client\n";
@@ -23,7 +23,7 @@ fn check(
     script: fn(&mut Tools<'_>, &Scratch, bool) -> String,
 ) {
     for is_guarded in [false, true] {
-        let lab = Lab::new(&[(FILE, START)]);
+        let lab = Lab::new(crate::MFLOW, &[(FILE, START)]);
         if is_guarded {
             lab.guard(harness);
         }
@@ -103,7 +103,7 @@ for_each_harness!(overwriting_a_file_that_was_never_read: claude codex gemini op
 #[test]
 fn an_opencode_edit_of_a_file_that_changes_while_the_prompt_is_open() {
     for is_guarded in [false, true] {
-        let lab = Lab::new(&[(FILE, START)]);
+        let lab = Lab::new(crate::MFLOW, &[(FILE, START)]);
         if is_guarded {
             lab.guard(Harness::OpenCode);
         }
@@ -133,7 +133,7 @@ fn an_opencode_edit_of_a_file_that_changes_while_the_prompt_is_open() {
 
 #[test]
 fn the_file_that_gemini_guesses_from_a_bare_name_is_the_one_that_is_guarded() {
-    let lab = Lab::new(&[("deep/settings.py", START)]);
+    let lab = Lab::new(crate::MFLOW, &[("deep/settings.py", START)]);
     lab.guard(Harness::Gemini);
     let repo = lab.repo.clone();
     let told = lab.run(Harness::Gemini, move |tools| {
@@ -149,7 +149,7 @@ fn the_file_that_gemini_guesses_from_a_bare_name_is_the_one_that_is_guarded() {
 }
 
 fn a_git_command_that_would_take_anothers_work(harness: Harness) {
-    let lab = Lab::new(&[(FILE, START)]);
+    let lab = Lab::new(crate::MFLOW, &[(FILE, START)]);
     lab.guard(harness);
     lab.repo.agent("other").write(FILE, &theirs()).silent();
     let told = lab.run(harness, |tools| tools.shell("git status && git reset --hard"));

@@ -2,17 +2,15 @@
 //! `tests/harnesses/run` installs them and runs this.
 
 mod alone;
-mod driver;
 mod limits;
 mod losses;
 mod mcp;
 mod network;
+mod sessions;
 mod setup;
 mod swarm;
-mod tools;
 
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
-const NODE_MODULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/harnesses/node_modules");
 
 /// One test for each harness from a function that takes it.
 macro_rules! for_each_harness {

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::Barrier;
 use std::time::Duration;
 
-use mflow_coordinator::client::{Client, Launcher, new_id};
-use mflow_coordinator::worktree::Worktree;
+use mflow_coordinator::client::new_id;
 use mflow_protocol::{Caller, Code, LeaseKind, LockRequest, Place, Shape};
 use mflow_testkit::{Relay, Running, Scratch};
 
@@ -107,9 +106,8 @@ fn join(machines: [&Machine; 2], flags: &str) {
 /// Both ask for each of 1,000 paths at the same moment.
 fn race(machines: [&Machine; 2]) {
     let barrier = Barrier::new(2);
-    let ask_for_all = |top: &Path| {
-        let launcher = Launcher { program: || MFLOW.into(), environment: Vec::new };
-        let mut client = Client::new(Worktree::at(top), launcher);
+    let ask_for_all = |repo: &Scratch| {
+        let mut client = repo.client();
         let ask = |number| {
             let path = format!("{PRIVATE}{number}").parse().unwrap();
             let places = vec![Place { root: client.worktree.root(), path, shape: Shape::File }];
@@ -123,8 +121,9 @@ fn race(machines: [&Machine; 2]) {
         (0..1000).map(ask).collect::<Vec<_>>()
     };
     let [first, second] = std::thread::scope(|scope| {
-        let tops = machines.map(|machine| &machine.repo.top);
-        tops.map(|top| scope.spawn(|| ask_for_all(top))).map(|thread| thread.join().unwrap())
+        machines
+            .map(|machine| scope.spawn(|| ask_for_all(&machine.repo)))
+            .map(|thread| thread.join().unwrap())
     });
     for answers in first.into_iter().zip(second) {
         assert!(

@@ -4,8 +4,8 @@ use mflow_agent::Harness;
 use mflow_testkit::Scratch;
 use serde_json::Value;
 
-use crate::driver::Lab;
 use crate::for_each_harness;
+use mflow_testkit::lab::Lab;
 
 fn health(repo: &Scratch, harness: Harness) -> Value {
     let all = repo.mflow("status --json").ok().data()["harnesses"].take();
@@ -19,7 +19,7 @@ fn is_guarded_in(lab: &Lab, harness: Harness, folder: &Scratch) -> bool {
 }
 
 fn a_session_in_a_subfolder_or_a_linked_worktree_is_guarded(harness: Harness) {
-    let lab = Lab::new(&[("sub/file", "")]);
+    let lab = Lab::new(crate::MFLOW, &[("sub/file", "")]);
     lab.repo.sh("git worktree add -q ../earlier").ok();
     lab.guard(harness);
     lab.repo.sh("git worktree add -q ../later").ok();
@@ -34,7 +34,7 @@ for_each_harness!(a_session_in_a_subfolder_or_a_linked_worktree_is_guarded: clau
 
 #[test]
 fn status_calls_codex_trusted_exactly_when_it_runs_the_hooks() {
-    let (lab, codex) = (Lab::new(&[]), Harness::Codex);
+    let (lab, codex) = (Lab::new(crate::MFLOW, &[]), Harness::Codex);
     let agrees = |is_trusted: bool| {
         assert_eq!(health(&lab.repo, codex)["trusted"], is_trusted);
         assert_eq!(is_guarded_in(&lab, codex, &lab.repo), is_trusted);
@@ -50,7 +50,7 @@ fn status_calls_codex_trusted_exactly_when_it_runs_the_hooks() {
 }
 
 fn an_agents_mflow_commands_and_tools_act_as_that_agent(harness: Harness) {
-    let lab = Lab::new(&[("a.txt", "one\n")]);
+    let lab = Lab::new(crate::MFLOW, &[("a.txt", "one\n")]);
     lab.guard(harness);
     if harness == Harness::Codex {
         // What a user's "always allow" does.

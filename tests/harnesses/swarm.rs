@@ -6,8 +6,8 @@ use mflow_agent::Harness;
 use mflow_testkit::model::ToolUse;
 use serde_json::json;
 
-use crate::driver::{FOUR, Lab};
-use crate::tools::{Tools, succeeded};
+use mflow_testkit::lab::{FOUR, Lab};
+use mflow_testkit::tools::{Tools, succeeded};
 
 const FILES: [&str; 3] = ["routes.txt", "schema.txt", "notes.txt"];
 
@@ -52,7 +52,7 @@ fn tally(lab: &Lab, written: &[String]) -> (usize, Vec<String>) {
 }
 
 fn subagents(harness: Harness, count: usize, is_guarded: bool) -> (usize, Vec<String>) {
-    let lab = Lab::new(&[]);
+    let lab = Lab::new(crate::MFLOW, &[]);
     if is_guarded {
         lab.guard(harness);
     }
@@ -99,7 +99,7 @@ fn opencode_subagents_lose_no_edit() {
 /// The first subagent reads, the second reads and writes, and the first then writes its stale copy.
 #[test]
 fn gemini_subagents_that_share_an_identity_are_refused_once() {
-    let (harness, lab) = (Harness::Gemini, Lab::new(&[("a.txt", "start\n")]));
+    let (harness, lab) = (Harness::Gemini, Lab::new(crate::MFLOW, &[("a.txt", "start\n")]));
     lab.guard(harness);
     let step = Arc::new(Barrier::new(2));
     let script = |name, work: fn(&mut Tools<'_>, &Barrier) -> String| {
@@ -139,7 +139,7 @@ fn gemini_subagents_that_share_an_identity_are_refused_once() {
 
 #[test]
 fn all_four_harnesses_edit_the_same_files_at_once() {
-    let lab = Lab::new(&[]);
+    let lab = Lab::new(crate::MFLOW, &[]);
     FOUR.into_iter().for_each(|harness| lab.guard(harness));
     let start = Arc::new(Barrier::new(FOUR.len()));
     let written: Vec<_> = std::thread::scope(|scope| {

@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 use mflow_coordinator::files::{read_settings, shown};
 use mflow_coordinator::git::Git;
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{RepoPath, Result};
+use mflow_protocol::{Error, RepoPath, Result};
 use serde::Serialize;
 
-use crate::Harness;
+use crate::{Environment, Harness};
 use document::Addition;
 use ledger::Ledger;
 pub use recipes::has_other_after_hooks;
@@ -60,6 +60,30 @@ struct Task {
 }
 
 impl Installer {
+    /// `real` is this program's file.
+    pub fn new(real: &Path, environment: &Environment) -> Result<Self> {
+        // A package manager's link on PATH outlives the versioned file that it points to.
+        let link = environment.find_program("mflow");
+        let program = link
+            .as_deref()
+            .filter(|link| link.canonicalize().is_ok_and(|to| to == real))
+            .unwrap_or(real);
+        let not_text = || {
+            Error::config(format!("settings can't name {}: it is not UTF-8", shown(program)))
+                .hint("move mflow to another folder")
+        };
+        let home = environment.home();
+        Ok(Self {
+            program: program.to_str().ok_or_else(not_text)?.to_owned(),
+            codex_home: environment
+                .folder("CODEX_HOME")
+                .or_else(|| Some(home.as_ref()?.join(".codex"))),
+            user_state: environment.user_state(),
+            search_path: environment.search_path(),
+            home,
+        })
+    }
+
     /// The harnesses that are on this machine. None of them is run to find out.
     pub fn found(&self) -> BTreeSet<Harness> {
         let is_found = |harness: &Harness| {

@@ -7,8 +7,8 @@ use mflow_coordinator::client::{Client, Launcher};
 use mflow_coordinator::os;
 use mflow_coordinator::worktree::{Worktree, resolve};
 use mflow_protocol::{
-    Agent, Call, CallEnd, Code, Error, GitUse, Intent, Milestone, Outcome, Place, Request, Result,
-    Seen, Shape, Shell, Sweep, Target, Verdict, limits,
+    Agent, Applied, Call, CallEnd, Caller, Code, Error, FilePatch, GitUse, Intent, Milestone,
+    Outcome, Place, Request, Result, Rewrite, Seen, Shape, Shell, Sweep, Target, Verdict, limits,
 };
 
 use super::shell::{self, GitCommand};
@@ -21,6 +21,8 @@ pub struct Gate<'a> {
     pub project: Option<&'a Path>,
     pub home: Option<&'a Path>,
     pub launcher: &'a Launcher,
+    /// How long a call waits for its lease.
+    pub wait: Duration,
 }
 
 /// A call's part in each repository. Nearly always there is one.
@@ -133,8 +135,10 @@ impl Gate<'_> {
 
     /// The verdict, and what went wrong if the call goes ahead unguarded.
     pub fn before(&self, call: &ToolCall) -> (Verdict, Option<Error>) {
-        let (deadline, give_up) =
-            (os::now() + limits::HOOK_WAIT, Instant::now() + limits::HOOK_DEADLINE);
+        let (deadline, give_up) = (
+            os::now() + self.wait,
+            Instant::now() + self.wait + (limits::HOOK_DEADLINE - limits::HOOK_WAIT),
+        );
         let mut verdict = Verdict::default();
         let asked = self.parts(call).and_then(|parts| {
             for (worktree, call) in parts {
@@ -207,6 +211,13 @@ impl Gate<'_> {
             Ok(())
         });
         (verdict, told.err())
+    }
+
+    /// A write whose result is known in full, which the coordinator makes itself under the lease.
+    pub fn write(&self, worktree: Worktree, tool: &str, patch: Vec<FilePatch>) -> Result<Applied> {
+        let rewrite =
+            Rewrite::Tool { tool: tool.to_owned(), patch, deadline: os::now() + self.wait };
+        self.client(worktree).rewrite(Caller::Named(self.agent.id.clone()), Vec::new(), rewrite)
     }
 
     pub fn reached(&self, milestone: Milestone) -> Result<()> {

@@ -4,7 +4,7 @@
 
 mod adapters;
 mod gate;
-mod shell;
+pub(crate) mod shell;
 mod tool_call;
 
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use std::process::Command;
 
 use mflow_coordinator::client::Launcher;
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{Error, Milestone, Verdict, text};
+use mflow_protocol::{Error, Milestone, Verdict, limits, text};
 
 use crate::Harness;
 pub use gate::Gate;
@@ -72,6 +72,7 @@ pub fn hook(named: Harness, payload: &[u8], surroundings: &Surroundings) -> Answ
         project,
         home: surroundings.home.as_deref(),
         launcher: &surroundings.launcher,
+        wait: limits::HOOK_WAIT,
     };
     let (verdict, trouble) = match &hook.event {
         adapters::Event::Before(call) => gate.before(call),

@@ -1,9 +1,7 @@
 //! One connection to a coordinator.
 
-use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -11,8 +9,9 @@ use std::time::{Duration, Instant};
 use mflow_protocol::{Code, Error, Greeting, Reply, Result};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{ADDRESS, SOCKET, frame};
-use crate::worktree::{StateDir, is_private};
+use super::frame;
+use crate::socket::Endpoint;
+use crate::worktree::StateDir;
 
 pub struct Connection {
     stream: BufReader<UnixStream>,
@@ -31,13 +30,7 @@ pub fn silent() -> Error {
 
 impl Connection {
     pub fn open(state: &StateDir, deadline: Instant) -> Option<Self> {
-        Self::open_at(&state.file(SOCKET), deadline).ok().or_else(|| {
-            let address = std::fs::read(state.file(ADDRESS)).ok()?;
-            let path = Path::new(OsStr::from_bytes(&address));
-            // A copy of a repository has the original's address.
-            let is_ours = path.ends_with(state.shared_socket_name()) && is_private(path.parent()?);
-            is_ours.then(|| Self::open_at(path, deadline).ok())?
-        })
+        Endpoint::COORDINATOR.reach(state, |path| Self::open_at(path, deadline))
     }
 
     fn open_at(path: &Path, deadline: Instant) -> io::Result<Self> {

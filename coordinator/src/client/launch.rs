@@ -15,7 +15,7 @@ use super::inactive;
 use crate::files::failed;
 use crate::worktree::{StateDir, Worktree};
 
-/// How to run `mflow coordinator`, which prints one JSON line: `null` when ready, or its error.
+/// How to run `mflow coordinator` or `mflow supervisor`, which prints one JSON line: `null` when ready, or its error.
 #[derive(Clone, Debug)]
 pub struct Launcher {
     /// Called only if a coordinator must be started, which few hooks have to do.
@@ -32,30 +32,39 @@ impl Launcher {
             return Ok(connection);
         }
         let (launcher, worktree) = (self.clone(), worktree.clone());
-        until(deadline, move || launcher.start(&worktree, deadline))
+        until(deadline, move || {
+            let reach = || Connection::open(&worktree.state, deadline);
+            launcher.start("coordinator", "start.lock", &worktree, reach)
+        })
     }
 
-    /// Racing clients queue here, and all but the first find a coordinator when their turn comes.
-    fn start(&self, worktree: &Worktree, deadline: Instant) -> Result<Connection> {
+    /// Racing clients queue at `lock`, and all but the first find `verb` running when their turn comes.
+    pub fn start<T>(
+        &self,
+        verb: &str,
+        lock: &str,
+        worktree: &Worktree,
+        reach: impl Fn() -> Option<T>,
+    ) -> Result<T> {
         const MOST_STARTS: usize = 10;
-        let mut queue = open_lock(&worktree.state, "start.lock")?;
+        let mut queue = open_lock(&worktree.state, lock)?;
         let _turn = queue
             .write()
             .map_err(|error| failed(Code::Unavailable, "lock", worktree.state.path(), &error))?;
         for _ in 0..MOST_STARTS {
-            match Connection::open(&worktree.state, deadline) {
+            match reach() {
                 Some(connection) => return Ok(connection),
-                None => self.spawn(worktree)?,
+                None => self.spawn(verb, worktree)?,
             }
         }
-        Err(Error::unavailable("the coordinator stops as soon as it is started"))
+        Err(Error::unavailable(format!("the {verb} stops as soon as it is started")))
     }
 
-    fn spawn(&self, worktree: &Worktree) -> Result<()> {
+    fn spawn(&self, verb: &str, worktree: &Worktree) -> Result<()> {
         let program = (self.program)();
         let mut command = Command::new(&program);
         command
-            .arg("coordinator")
+            .arg(verb)
             .arg("-C")
             .arg(&worktree.top)
             .current_dir("/")
@@ -74,7 +83,7 @@ impl Launcher {
     }
 }
 
-fn open_lock(state: &StateDir, name: &str) -> Result<fd_lock::RwLock<File>> {
+pub fn open_lock(state: &StateDir, name: &str) -> Result<fd_lock::RwLock<File>> {
     let path = state.file(name);
     let file = OpenOptions::new().create(true).append(true).open(&path);
     file.map(fd_lock::RwLock::new).map_err(|error| {

@@ -19,13 +19,9 @@ use crate::os;
 use crate::worktree::Worktree;
 pub use commit::{Commit, CommitRequest};
 use connection::Connection;
-pub use launch::Launcher;
+pub use launch::{Launcher, open_lock};
 
-/// The socket, where the state folder can hold it, and the file that says where it is.
-pub const SOCKET: &str = "socket";
-pub const ADDRESS: &str = "address";
-
-pub(crate) fn frame(value: &impl Serialize) -> Vec<u8> {
+pub fn frame(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = serde_json::to_vec(value).expect("frames have string keys only");
     bytes.push(b'\n');
     bytes
@@ -187,10 +183,12 @@ impl Client {
         inside: Vec<LeaseId>,
         rewrite: Rewrite,
     ) -> Result<Applied> {
-        self.ask_within(
-            &Request::Rewrite { id: new_id(), caller, inside, rewrite },
-            Some(limits::HOOK_WAIT + limits::PATIENCE),
-        )
+        let wait = match rewrite {
+            Rewrite::Tool { deadline, .. } => deadline.since(os::now()),
+            _ => limits::HOOK_WAIT,
+        };
+        let request = Request::Rewrite { id: new_id(), caller, inside, rewrite };
+        self.ask_within(&request, Some(wait + limits::PATIENCE))
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod connection;
 mod link;
-mod socket;
 
 use std::collections::HashMap;
 use std::fs::OpenOptions;
@@ -26,6 +25,7 @@ use crate::files::failed;
 use crate::machine::{Machine, QUIET, Stamp};
 use crate::os;
 use crate::room::{Health, Member, Membership, Outgoing};
+use crate::socket::{Endpoint, Socket};
 use crate::store::Store;
 use crate::worktree::{StateDir, Worktree};
 use connection::Outbox;
@@ -80,7 +80,7 @@ pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
             }
             started => started,
         }?;
-        let socket = socket::Socket::bind(state, &options.temp)?;
+        let socket = Socket::bind(Endpoint::COORDINATOR, state, &options.temp)?;
         ready();
         tracing::info!(pid = std::process::id(), "serving");
         daemon.serve(socket).await
@@ -218,7 +218,7 @@ impl<'a> Daemon<'a> {
         })
     }
 
-    async fn serve(mut self, socket: socket::Socket) -> Result<()> {
+    async fn serve(mut self, socket: Socket) -> Result<()> {
         let served = self.serve_until_stopped(&socket.listener).await;
         drop(socket);
         self.leave_room().await;

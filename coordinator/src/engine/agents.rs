@@ -6,6 +6,7 @@ use mflow_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::charges::Terms;
 use super::{Client, Engine, Freshness, Process};
 use crate::store::File;
 
@@ -27,6 +28,9 @@ pub struct AgentState {
     pub shells: Vec<(Timestamp, Timestamp)>,
     /// The stretches of the journal during which subagents ran under its identity.
     pub delegated: Vec<(ChangeId, Option<ChangeId>)>,
+    pub terms: Option<Terms>,
+    /// The agent that runs its harness.
+    pub sponsor: Option<AgentId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,7 +72,7 @@ impl Engine {
                 return Ok(());
             }
         } else {
-            self.introduce(agent)?;
+            self.introduce(client, agent)?;
         }
         let process = self.harness_process(client, agent.pid);
         if let Some(state) = self.agents.get_mut(&agent.id) {
@@ -78,10 +82,11 @@ impl Engine {
         Ok(())
     }
 
-    fn introduce(&mut self, agent: &Agent) -> Result<()> {
+    fn introduce(&mut self, client: Client, agent: &Agent) -> Result<()> {
         // What changed before the agent began must be journaled as such.
         self.catch_up(Freshness::Complete)?;
         let position = self.store.last_change();
+        let sponsor = self.sponsor_above(client);
         let parent = self.nearest_live(&agent.id).map(|parent| &self.agents[&parent]);
         let after_hooks =
             agent.after_hooks || parent.is_some_and(|parent| parent.agent.after_hooks);
@@ -98,12 +103,12 @@ impl Engine {
             trail: None,
             shells: Vec::new(),
             delegated: Vec::new(),
+            terms: None,
+            sponsor: sponsor.clone(),
         };
         self.agents.insert(agent.id.clone(), state);
-        self.emit(
-            EventKind::SessionStarted,
-            EventData { agent: Some(agent.id.clone()), ..EventData::default() },
-        )
+        let (agent, others) = (Some(agent.id.clone()), Vec::from_iter(sponsor));
+        self.emit(EventKind::SessionStarted, EventData { agent, others, ..EventData::default() })
     }
 
     pub(super) fn reached(
@@ -183,9 +188,7 @@ impl Engine {
 
     /// The agent itself, or else the closest of those that it is a subagent of.
     pub(super) fn nearest_live(&self, id: &AgentId) -> Option<AgentId> {
-        let text = id.as_str();
-        let ends = std::iter::once(text.len()).chain(text.rmatch_indices('/').map(|(at, _)| at));
-        ends.filter_map(|end| text[..end].parse().ok()).find(|id| self.agents.contains_key(id))
+        id.with_parents().find(|id| self.agents.contains_key(id))
     }
 
     pub(super) fn tell(&mut self, agent: &AgentId, text: String) {

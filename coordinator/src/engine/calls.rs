@@ -116,11 +116,14 @@ impl Engine {
         }
         self.close_predecessors(agent, &key, &call)?;
 
+        let acts = !call.announces.is_empty() || call.targets.iter().any(|to| to.intent.writes());
+        if acts && let Err(error) = self.check_may_write(&key.agent) {
+            return self.refuse_for_lease(key, &call, &error).map(Some);
+        }
         let ask = self.ask_for(&key, &call)?;
         if ask.regions.is_empty() && self.blockers(&ask).is_empty() {
             return self.admit(key, call, None).map(Some);
         }
-        let deadline = deadline.min(self.now + limits::HOOK_WAIT);
         if let Some(error) = self.hopeless(&ask, Some(deadline))? {
             return self.refuse_for_lease(key, &call, &error).map(Some);
         }
@@ -167,7 +170,7 @@ impl Engine {
 
     fn ask_for(&mut self, key: &CallKey, call: &Call) -> Result<Ask> {
         let mut ask = Ask::new(self.new_lease_id(), key.agent.clone(), LeaseKind::Edit, Vec::new());
-        ask.inside = self.announcing_leases(&key.agent);
+        ask.inside = self.enclosing_leases(&key.agent);
         for target in &call.targets {
             let region = self.region(&target.place)?;
             if target.intent.writes() { &mut ask.regions } else { &mut ask.reads }.push(region);

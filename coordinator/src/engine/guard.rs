@@ -31,7 +31,7 @@ pub fn predict(intent: &Intent, current: &Content) -> Option<Content> {
     match intent {
         Intent::Replace(content) => content.as_deref().map(Content::from),
         Intent::Edit(replacements) => {
-            apply_replacements(current.bytes()?, replacements).map(Content::new)
+            apply_replacements(current.bytes()?, replacements).ok().map(Content::new)
         }
         Intent::Patch(hunks) if current.exists() => {
             apply_hunks(current.bytes()?, hunks, Matching::First).ok().map(Content::new)

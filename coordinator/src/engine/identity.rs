@@ -1,6 +1,6 @@
 //! Works out who is behind a hook or a command.
 
-use mflow_protocol::{AgentId, Caller, Error, LeaseId, Region, Result, text};
+use mflow_protocol::{AgentId, Caller, Error, Region, Result, text};
 
 use super::calls::CallKey;
 use super::trees::resource;
@@ -27,7 +27,7 @@ fn shell_id(process: Process) -> AgentId {
 
 impl Engine {
     /// The client's process, then its parent, and so on.
-    fn lineage(&mut self, client: Client) -> impl Iterator<Item = ProcessInfo> {
+    pub(super) fn lineage(&mut self, client: Client) -> impl Iterator<Item = ProcessInfo> {
         const DEEPEST: usize = 64;
         let mut next = client.pid;
         std::iter::from_fn(move || {
@@ -131,14 +131,6 @@ impl Engine {
             Some((std::cmp::Reverse(distance), !call.announces.is_empty(), call.began, key))
         });
         below_harness.max().map(|(.., key)| key.agent.clone())
-    }
-
-    /// The leases of the agent's calls that are running an mflow command, which must not stop it.
-    pub(super) fn announcing_leases(&self, agent: &AgentId) -> Vec<LeaseId> {
-        self.calls_of(agent)
-            .filter(|(_, call)| !call.announces.is_empty())
-            .filter_map(|(_, call)| call.lease)
-            .collect()
     }
 
     /// The author that `name` selects, with its subagents.

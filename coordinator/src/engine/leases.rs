@@ -128,12 +128,15 @@ impl Engine {
     }
 
     /// The error for `ask` if it is blocked and may not wait, or if a lock or claim in its way will
-    /// outlast `deadline`.
+    /// outlast `deadline`. Whoever can wait longer than a hook may see that freed early, and waits.
     pub(super) fn hopeless(
         &mut self,
         ask: &Ask,
         deadline: Option<Timestamp>,
     ) -> Result<Option<Error>> {
+        if deadline.is_some_and(|end| end > self.now + limits::HOOK_DEADLINE) {
+            return Ok(None);
+        }
         let blockers = self.blockers(ask);
         let outlasts =
             |lease: &Lease| deadline.is_none_or(|end| lease.is_standing() && lease.deadline > end);

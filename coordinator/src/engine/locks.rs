@@ -33,7 +33,7 @@ impl Engine {
         let is_tied = kind == LeaseKind::Command || git.is_some();
         if !self.leases.contains_key(&id) {
             let holder = self.identify(client, &caller)?;
-            inside.extend(self.announcing_leases(&holder));
+            inside.extend(self.enclosing_leases(&holder));
             let mut ask = Ask {
                 shared,
                 priority,

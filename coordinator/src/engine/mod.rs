@@ -9,6 +9,7 @@
 mod agents;
 mod attribution;
 mod calls;
+mod charges;
 mod guard;
 mod history;
 mod host;
@@ -302,6 +303,9 @@ impl Engine {
             Request::Reached { agent, root, milestone } => {
                 self.reached(client, &agent, &root, milestone).map(Some)
             }
+            Request::TakeCharge { agent, root, charge } => {
+                self.take_charge(client, &agent, &root, charge).map(Some)
+            }
             Request::Lock(request) => self.lock(client, request),
             Request::Renew { id, token, duration } => {
                 self.renew(client, id, token, duration).map(Some)
@@ -326,6 +330,10 @@ impl Engine {
             Request::Events { after, .. } => {
                 self.store.events(after).map(|events| Some(Reply::Events(events)))
             }
+            Request::Post(events) => events
+                .into_iter()
+                .try_for_each(|(kind, data)| self.emit(kind, data))
+                .map(|()| Some(Reply::Position(self.store.last_event()))),
             Request::Status => self.status().map(|status| Some(Reply::Status(status.into()))),
             Request::AwaitRoom => Ok(self.park(client, Parked::Room)),
             Request::Stop => Ok(Some(Reply::Done)),

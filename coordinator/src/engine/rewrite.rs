@@ -14,7 +14,7 @@ use super::trees::file_region;
 use super::write::Write;
 use super::{Client, Engine, Parked, Revision, wording};
 use crate::store::{Author, File, Filter};
-use crate::text::{Content, Matching, apply_hunks, merge};
+use crate::text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
 /// A request that waits for its lease.
 pub struct Rewriting {
@@ -23,7 +23,7 @@ pub struct Rewriting {
 }
 
 enum Work {
-    Patch(Vec<FilePatch>),
+    Patch { tool: String, patch: Vec<FilePatch> },
     Undo { tree: u32, changes: Vec<Change>, left_out: Vec<String> },
     Restore { change: ChangeId, force: bool },
 }
@@ -55,12 +55,14 @@ impl Engine {
             return Ok(self.park(client, Parked::Lease(id)));
         }
         let agent = self.identify(client, caller)?;
+        self.check_may_write(&agent)?;
+        let deadline = match rewrite {
+            Rewrite::Tool { deadline, .. } => deadline,
+            _ => self.now + limits::HOOK_WAIT,
+        };
         let (work, mut files): (_, Vec<File>) = match rewrite {
-            Rewrite::Patch(patch) => {
-                let files =
-                    patch.iter().flat_map(FilePatch::paths).map(|place| self.file(place)).collect();
-                (Work::Patch(patch), files)
-            }
+            Rewrite::Patch(patch) => self.plan_patch("apply-patch".to_owned(), patch),
+            Rewrite::Tool { tool, patch, .. } => self.plan_patch(tool, patch),
             Rewrite::Undo(mut selection) => {
                 // An agent at work means its own changes, unless it names others.
                 if selection.changes.is_empty() && self.agents.contains_key(&agent) {
@@ -75,13 +77,12 @@ impl Engine {
         files.sort();
         files.dedup();
         limits::PATHS_PER_REQUEST.check(files.len())?;
-        inside.extend(self.announcing_leases(&agent));
+        inside.extend(self.enclosing_leases(&agent));
         let mut ask = Ask {
             inside,
             ..Ask::new(id, agent.clone(), LeaseKind::Edit, files.iter().map(file_region).collect())
         };
         ask.reads.extend(files.first().map(|file| gate(file.tree)));
-        let deadline = self.now + limits::HOOK_WAIT;
         if let Some(error) = self.hopeless(&ask, Some(deadline))? {
             return Err(error);
         }
@@ -94,6 +95,11 @@ impl Engine {
         ))?;
         self.jobs.insert(id, Job::Rewrite(Rewriting { agent, work }.into()));
         Ok(self.park(client, Parked::Lease(id)))
+    }
+
+    fn plan_patch(&mut self, tool: String, patch: Vec<FilePatch>) -> (Work, Vec<File>) {
+        let files = patch.iter().flat_map(FilePatch::paths).map(|place| self.file(place)).collect();
+        (Work::Patch { tool, patch }, files)
     }
 
     fn plan_undo(&mut self, selection: &Selection) -> Result<(Work, Vec<File>)> {
@@ -179,28 +185,25 @@ impl Engine {
         let key = CallKey { agent, id: format!("mflow-{:x}", id.0) };
         let mut draft = Draft::default();
         let (kind, tool, mut notes) = match work {
-            Work::Patch(patch) => {
-                (ChangeKind::Edit, "apply-patch", self.draft_patch(&key, &patch, &mut draft)?)
+            Work::Patch { tool, patch } => {
+                let notes = self.draft_patch(&key, &tool, &patch, &mut draft)?;
+                (ChangeKind::Edit, tool, notes)
             }
             Work::Undo { tree, changes, left_out } => {
                 self.draft_undo(&key.agent, tree, &changes, &mut draft)?;
-                (ChangeKind::Undo, "undo", left_out)
+                (ChangeKind::Undo, "undo".to_owned(), left_out)
             }
             Work::Restore { change, force } => {
                 self.draft_restore(change, force, &mut draft)?;
-                (ChangeKind::Restore, "restore", Vec::new())
+                (ChangeKind::Restore, "restore".to_owned(), Vec::new())
             }
         };
         let writes = draft
             .writes
             .into_values()
             .filter(|write| write.before != write.after || write.mode.is_some());
-        let author = Author {
-            kind,
-            agent: Some(key.agent.clone()),
-            call: Some(key.id),
-            tool: Some(tool.to_owned()),
-        };
+        let author =
+            Author { kind, agent: Some(key.agent.clone()), call: Some(key.id), tool: Some(tool) };
         let changes = self.write_all(id, author, writes.collect(), draft.settles, draft.notes)?;
         notes.extend(self.take_notes(&key.agent));
         Ok(Applied { changes, notes })
@@ -228,13 +231,14 @@ impl Engine {
     fn draft_patch(
         &mut self,
         key: &CallKey,
+        tool: &str,
         patch: &[FilePatch],
         draft: &mut Draft,
     ) -> Result<Vec<String>> {
         let mut rulings = Vec::new();
         for (place, intent) in patch.iter().flat_map(FilePatch::intents) {
             let file = self.file(place);
-            rulings.push((self.check(key, "apply-patch", &file, &intent)?, file));
+            rulings.push((self.check(key, tool, &file, &intent)?, file));
         }
         let refusals: Vec<_> =
             rulings.iter().filter_map(|(ruling, _)| ruling.refusal.clone()).collect();
@@ -279,6 +283,15 @@ impl Engine {
                 (write.after, write.mode) =
                     (content.as_str().into(), with_executable(mode, *executable))
             }
+            FilePatch::Edit { replacements, .. } if write.after.exists() => {
+                let Some(bytes) = write.after.bytes() else {
+                    return refuse(&file.path, "is too large to edit");
+                };
+                let edited = apply_replacements(bytes, replacements);
+                write.after =
+                    Content::new(edited.map_err(|miss| wording::bad_anchor(&file.path, &miss))?);
+            }
+            FilePatch::Edit { .. } => return refuse(&file.path, "doesn't exist"),
             _ if !write.after.exists() => return refuse(&file.path, "doesn't exist"),
             FilePatch::Delete { hunks, .. }
                 if !hunks.is_empty() && !patched(&write.after, hunks)?.lines().is_empty() =>

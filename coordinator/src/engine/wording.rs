@@ -10,7 +10,7 @@ use mflow_protocol::{
 use super::leases::{Ended, Lease};
 use super::loss::Loss;
 use super::overlaps::Elsewhere;
-use crate::text::{Content, HunkError, unified};
+use crate::text::{Content, HunkError, Miss, unified};
 
 /// Why a write is refused.
 pub struct Stale {
@@ -104,7 +104,7 @@ pub fn refusal(reasons: &[String]) -> String {
 
 pub fn lease_refusal(error: &Error) -> String {
     let next = match error.code {
-        Code::Deadlock => &error.hint,
+        Code::Deadlock | Code::Refused => &error.hint,
         _ => "work on something else and try again later; don't get around it by other means",
     };
     refusal(&[format!("{}.\nNext: {next}.", error.message)])
@@ -307,6 +307,15 @@ pub fn bad_hunk(path: &RepoPath, error: &HunkError) -> Error {
                 )
         }
     }
+}
+
+pub fn bad_anchor(path: &RepoPath, miss: &Miss) -> Error {
+    let (what, next) = match miss.is_ambiguous {
+        true => ("is there more than once", "add the lines around it, or set `replace_all`"),
+        false => ("is not there", "read the file and copy its text exactly"),
+    };
+    Error::refused(format!("{path}: the old text of edit {} {what}", miss.number))
+        .hint(format!("nothing was written; {next}"))
 }
 
 pub fn undo_conflict(change: &Change, later: &[Change]) -> Error {

@@ -33,6 +33,10 @@ impl Invite {
         )
     }
 
+    pub fn is_in(text: &str) -> bool {
+        text.contains(PREFIX)
+    }
+
     /// Takes it as it was pasted: with the command around it, in quotes, or wrapped over lines.
     pub fn parse(text: &str) -> Result<Self> {
         let invalid = |why: &str| {

@@ -67,6 +67,8 @@ pub struct Table {
     held: Index,
     waiting: Index,
     waiters_of: BTreeMap<AgentId, BTreeSet<LeaseId>>,
+    /// For each lease, the waiters that were asked for inside it.
+    waiters_inside: BTreeSet<(LeaseId, LeaseId)>,
     /// Waiters held back only by a starving waiter, which any change may set free.
     yielding: BTreeSet<LeaseId>,
     last_token: Token,
@@ -242,6 +244,7 @@ impl Table {
             State::Waiting { .. } => {
                 self.waiting.insert(*id, regions.iter().chain(reads));
                 self.waiters_of.entry(holder.clone()).or_default().insert(*id);
+                self.waiters_inside.extend(entry.ask.inside.iter().map(|outer| (*outer, *id)));
             }
             State::Deadlocked => {}
         }
@@ -256,6 +259,9 @@ impl Table {
             State::Waiting { .. } => {
                 self.waiting.remove(id, regions.iter().chain(reads));
                 self.yielding.remove(&id);
+                for outer in &entry.ask.inside {
+                    self.waiters_inside.remove(&(*outer, id));
+                }
                 let waiters = self.waiters_of.get_mut(holder).expect("every waiter is listed");
                 waiters.remove(&id);
                 if waiters.is_empty() {

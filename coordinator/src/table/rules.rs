@@ -18,6 +18,7 @@ fn admits(held: &Ask, ask: &Ask) -> bool {
         (_, Edit) if held.shared => false,
         (Edit | Reservation, _) => held.holder == ask.holder,
         (Command, Lock | Claim | Command) if !ask.inside.contains(&held.id) => false,
+        (Claim, _) if ask.inside.contains(&held.id) => true,
         (Lock | Claim | Command, _) => held.holder.covers(&ask.holder),
     }
 }
@@ -27,6 +28,7 @@ pub fn outlasts(held: &Ask, waiter: &Ask) -> bool {
     match held.kind {
         LeaseKind::Edit => false,
         LeaseKind::Command => waiter.inside.contains(&held.id),
+        LeaseKind::Claim if waiter.inside.contains(&held.id) => true,
         LeaseKind::Lock | LeaseKind::Claim | LeaseKind::Reservation => held.holder == waiter.holder,
     }
 }

@@ -61,7 +61,12 @@ impl Table {
 
     /// The waits that must end before `held` does.
     fn waits_that_keep(&self, held: &Entry) -> impl Iterator<Item = LeaseId> {
-        let waiters = self.waiters_of.get(&held.ask.holder).into_iter().flatten().copied();
-        waiters.filter(|id| outlasts(&held.ask, &self.entries[id].ask))
+        let (id, holder) = (held.ask.id, &held.ask.holder);
+        let inside = self.waiters_inside.range((id, LeaseId(0))..=(id, LeaseId(u64::MAX)));
+        let waiters = self.waiters_of.get(holder).into_iter().flatten();
+        waiters
+            .chain(inside.map(|(_, waiter)| waiter))
+            .copied()
+            .filter(|id| outlasts(&held.ask, &self.entries[id].ask))
     }
 }

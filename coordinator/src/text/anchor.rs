@@ -7,11 +7,18 @@ use mflow_protocol::{Hunk, HunkLine, Replacement, text};
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
+/// A replacement, counted from 1, whose old text is not there exactly once.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Miss {
+    pub number: usize,
+    pub is_ambiguous: bool,
+}
+
 /// The result of the replacements, if each one's old text is there exactly, and only once unless it
 /// replaces all. Harnesses show a CRLF file to the model with LF, so that counts as exact.
-pub fn apply_replacements(content: &[u8], replacements: &[Replacement]) -> Option<Vec<u8>> {
+pub fn apply_replacements(content: &[u8], replacements: &[Replacement]) -> Result<Vec<u8>, Miss> {
     let mut content = Cow::Borrowed(content);
-    for replacement in replacements {
+    for (number, replacement) in (1..).zip(replacements) {
         let (mut old, mut new) = (text::decode(&replacement.old), text::decode(&replacement.new));
         if line_end(&content) == b"\r\n" && !old.contains(&b'\r') {
             let crlf = old.replace("\n", "\r\n");
@@ -20,13 +27,22 @@ pub fn apply_replacements(content: &[u8], replacements: &[Replacement]) -> Optio
             }
         }
         content = match content.find_iter(&old).take(2).count() {
-            _ if old.is_empty() => content.is_empty().then(|| new.to_vec())?.into(),
+            _ if old.is_empty() && content.is_empty() => new.to_vec().into(),
+            _ if old.is_empty() => return Err(Miss { number, is_ambiguous: false }),
             1 => content.replacen(old, new, 1).into(),
             2 if replacement.all => content.replace(old, new).into(),
-            _ => return None,
+            found => return Err(Miss { number, is_ambiguous: found > 1 }),
         };
     }
-    Some(content.into_owned())
+    Ok(content.into_owned())
+}
+
+/// `text` with the byte-order mark and the line ends of the `earlier` content that it replaces.
+pub fn styled_like(earlier: &[u8], text: &str) -> String {
+    let needs_mark = earlier.starts_with(BOM) && !text.as_bytes().starts_with(BOM);
+    let needs_returns = line_end(earlier) == b"\r\n" && !text.contains('\r');
+    let text = if needs_returns { text.replace('\n', "\r\n") } else { text.to_owned() };
+    if needs_mark { format!("\u{FEFF}{text}") } else { text }
 }
 
 fn line_end(content: &[u8]) -> &'static [u8] {

@@ -1,13 +1,17 @@
 //! What the end-to-end tests and the benchmarks share. Everything here panics when it fails.
 
 mod agent;
+pub mod lab;
 pub mod model;
 mod relay;
 mod run;
 mod scratch;
+mod studio;
+pub mod tools;
 
 pub use agent::{Agent, Answer, Call};
 pub use relay::Relay;
 pub use run::{Run, Running, await_exit, signal};
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
+pub use studio::{KEY, Studio};

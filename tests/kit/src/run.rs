@@ -53,6 +53,18 @@ impl Run {
     }
 
     #[track_caller]
+    pub fn id(&self) -> String {
+        self.data()["id"].as_str().unwrap_or_else(|| panic!("no id: {self:#?}")).to_owned()
+    }
+
+    /// The data of each line with that event.
+    #[track_caller]
+    pub fn events(&self, name: &str) -> Vec<Value> {
+        let named = self.json().into_iter().filter(|line| line["event"] == name);
+        named.map(|mut line| line["data"].take()).collect()
+    }
+
+    #[track_caller]
     pub fn items(&self) -> Vec<Value> {
         self.data()["items"].as_array().unwrap_or_else(|| panic!("no items: {self:#?}")).clone()
     }

@@ -8,6 +8,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use mflow_coordinator::client::{Client, Launcher};
+use mflow_coordinator::worktree::Worktree;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -113,6 +115,12 @@ impl Scratch {
         Running::start(self.command("bash").args(["-c", script]), b"").finish()
     }
 
+    /// It can't start a coordinator, so one must be running.
+    pub fn client(&self) -> Client {
+        let launcher = Launcher { program: || "/bin/false".into(), environment: Vec::new };
+        Client::new(Worktree::at(&self.top), launcher)
+    }
+
     pub fn agent(&self, session: &str) -> Agent {
         Agent::new(self.clone(), session)
     }
@@ -152,13 +160,7 @@ impl Scratch {
 
     /// The data of the kept events of one kind.
     pub fn events(&self, name: &str) -> Vec<Value> {
-        self.mflow("events --json")
-            .ok()
-            .json()
-            .into_iter()
-            .filter(|line| line["event"] == name)
-            .map(|mut line| line["data"].take())
-            .collect()
+        self.mflow("events --json").ok().events(name)
     }
 
     /// Waits until there have been `count` such events, and returns the last one's data.

@@ -3,9 +3,12 @@
 //! A conversation whose prompt has `SCRIPT:name` is answered by the script of that name. Each script
 //! runs on a thread, and makes tool calls as if they were function calls.
 
+mod request;
+mod server;
 mod wire;
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -13,7 +16,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use wire::Format;
+pub use request::{Format, Request};
+pub use wire::{SIGNATURE, THOUGHT};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -22,67 +26,119 @@ pub struct ToolUse {
     pub input: Value,
 }
 
+pub fn tool(name: &str, input: Value) -> ToolUse {
+    ToolUse { name: name.to_owned(), input }
+}
+
+pub enum Reply {
+    Calls(Vec<ToolUse>),
+    /// With signed reasoning before them.
+    ReasonedCalls(Vec<ToolUse>),
+    Text(String),
+    /// A text whose stream ends before it is complete.
+    BrokenOff,
+    Error {
+        status: u16,
+        retry_after: Option<&'static str>,
+        message: String,
+    },
+}
+
+impl Reply {
+    pub fn done() -> Self {
+        Self::Text("done".to_owned())
+    }
+
+    pub fn call(name: &str, input: Value) -> Self {
+        Self::Calls(vec![tool(name, input)])
+    }
+}
+
 /// A script's side of its conversation.
 pub struct Turn {
     requests: Receiver<Exchange>,
-    /// The request that waits for the script's next step.
-    pending: Exchange,
+    /// The one that waits for the script's next step.
+    pub request: Request,
+    answer: Sender<Reply>,
 }
 
-struct Exchange {
-    format: Format,
-    body: Value,
-    answer: Sender<Vec<ToolUse>>,
-}
+type Exchange = (Request, Sender<Reply>);
 
 impl Turn {
-    /// Returns all that the harness then tells the model.
+    /// Returns all that the model is then told.
+    pub fn reply(&mut self, reply: Reply) -> String {
+        // Its caller may have been cancelled, and another may take the conversation up.
+        let _ = self.answer.send(reply);
+        (self.request, self.answer) =
+            self.requests.recv_timeout(PATIENCE).expect("the model is called again");
+        self.request.news()
+    }
+
     pub fn call(&mut self, name: &str, input: Value) -> String {
-        self.calls(vec![ToolUse { name: name.to_owned(), input }])
+        self.reply(Reply::call(name, input))
     }
 
     /// Several calls in one response.
     pub fn calls(&mut self, calls: Vec<ToolUse>) -> String {
-        self.pending.answer.send(calls).unwrap();
-        self.pending =
-            self.requests.recv_timeout(PATIENCE).expect("the harness answers a tool call");
-        self.pending.format.news(&self.pending.body)
+        self.reply(Reply::Calls(calls))
     }
 
-    /// A last call, to which the harness has no answer.
+    /// A last reply, to which there is no answer.
+    pub fn end(&mut self, reply: Reply) {
+        self.answer.send(reply).unwrap();
+    }
+
     pub fn end_with(&mut self, name: &str, input: Value) {
-        self.pending.answer.send(vec![ToolUse { name: name.to_owned(), input }]).unwrap();
+        self.end(Reply::call(name, input));
     }
 
-    /// The tools that the harness offers, as it describes them.
+    /// The tools that are offered, as they are described.
     pub fn tools(&self) -> String {
-        self.pending.body["tools"].to_string()
+        self.request.tools().to_string()
+    }
+}
+
+type Rule = Arc<dyn Fn(Request) -> Reply + Send + Sync>;
+
+#[derive(Default)]
+struct Rules {
+    by_name: Mutex<HashMap<String, Rule>>,
+    asides: Mutex<Vec<Request>>,
+}
+
+impl Rules {
+    fn answer(&self, request: Request) -> Reply {
+        // Requests without tools are for titles and summaries.
+        if request.tools().as_array().is_none_or(Vec::is_empty) {
+            self.asides.lock().unwrap().push(request);
+            return Reply::done();
+        }
+        let rule =
+            request.script_name().and_then(|name| self.by_name.lock().unwrap().get(&name).cloned());
+        rule.map_or_else(Reply::done, |rule| rule(request))
     }
 }
 
 pub struct Model {
-    server: Arc<tiny_http::Server>,
-    scripts: Arc<Mutex<HashMap<String, Sender<Exchange>>>>,
+    address: SocketAddr,
+    rules: Arc<Rules>,
+    _stop: tokio::sync::oneshot::Sender<()>,
 }
 
 impl Model {
     pub fn start() -> Self {
-        let model = Self {
-            server: Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap()),
-            scripts: Arc::default(),
-        };
-        let (server, scripts) = (Arc::clone(&model.server), Arc::clone(&model.scripts));
-        std::thread::spawn(move || {
-            for request in server.incoming_requests() {
-                let scripts = Arc::clone(&scripts);
-                std::thread::spawn(move || serve(request, &scripts));
-            }
-        });
-        model
+        let rules = Arc::<Rules>::default();
+        let (address, _stop) = server::start(Arc::clone(&rules));
+        Self { address, rules, _stop }
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.server.server_addr())
+        format!("http://{}", self.address)
+    }
+
+    /// Answers any number of conversations, each request by itself.
+    pub fn rule(&self, name: &str, rule: impl Fn(Request) -> Reply + Send + Sync + 'static) {
+        self.rules.by_name.lock().unwrap().insert(name.to_owned(), Arc::new(rule));
     }
 
     /// Once `script` returns, the model says "done".
@@ -92,36 +148,25 @@ impl Model {
         script: impl FnOnce(&mut Turn) -> T + Send + 'static,
     ) -> JoinHandle<T> {
         let (sender, requests) = channel();
-        self.scripts.lock().unwrap().insert(name.to_owned(), sender);
+        self.rule(name, move |request| {
+            let (answer, answered) = channel();
+            let _ = sender.send((request, answer)).map_err(drop);
+            answered.recv().unwrap_or_else(|_| Reply::done())
+        });
         std::thread::spawn(move || {
-            let pending = requests.recv_timeout(PATIENCE).expect("the harness calls the model");
-            script(&mut Turn { requests, pending })
+            let (request, answer) = requests.recv_timeout(PATIENCE).expect("the model is called");
+            script(&mut Turn { requests, request, answer })
         })
+    }
+
+    /// The requests so far that had no tools.
+    pub fn asides(&self) -> Vec<Request> {
+        self.rules.asides.lock().unwrap().clone()
     }
 }
 
 impl Drop for Model {
     fn drop(&mut self) {
-        self.scripts.lock().unwrap().clear();
-        self.server.unblock();
+        self.rules.by_name.lock().unwrap().clear();
     }
-}
-
-fn serve(mut request: tiny_http::Request, scripts: &Mutex<HashMap<String, Sender<Exchange>>>) {
-    let body: Value = serde_json::from_reader(request.as_reader()).unwrap_or_default();
-    let Some(format) = Format::of(request.url()) else {
-        return drop(request.respond(tiny_http::Response::empty(404)));
-    };
-    // Requests without tools are for titles and the like.
-    let name = format
-        .script_name(&body)
-        .filter(|_| body["tools"].as_array().is_some_and(|tools| !tools.is_empty()));
-    let script = name.and_then(|name| scripts.lock().unwrap().get(&name).cloned());
-    let (answer, answered) = channel();
-    let _ = script
-        .ok_or(())
-        .and_then(|script| script.send(Exchange { format, body, answer }).map_err(drop));
-    let events = format.stream(&answered.recv().unwrap_or_default());
-    let header = "Content-Type: text/event-stream".parse::<tiny_http::Header>().unwrap();
-    let _ = request.respond(tiny_http::Response::from_string(events).with_header(header));
 }

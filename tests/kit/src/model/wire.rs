@@ -1,17 +1,19 @@
-//! The four streaming formats that the harnesses speak.
+//! Replies, in each provider's streaming format. Each uses 100 tokens in and 10 out.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
 
-use super::ToolUse;
+use super::{Format, Reply, ToolUse};
 
-#[derive(Clone, Copy)]
-pub enum Format {
-    Anthropic,
-    Responses,
-    Gemini,
-    Chat,
+pub const THOUGHT: &str = "I should look first.";
+pub const SIGNATURE: &str = "c2lnbmVkLXRob3VnaHQ=";
+
+#[derive(Default)]
+struct Content {
+    is_reasoned: bool,
+    text: Option<String>,
+    calls: Vec<ToolUse>,
 }
 
 fn new_id() -> String {
@@ -19,124 +21,84 @@ fn new_id() -> String {
     format!("call_{}", IDS.fetch_add(1, Ordering::Relaxed))
 }
 
-/// The strings in `value` that a model would read, in order.
-fn texts(value: &Value, out: &mut String) {
-    const LABELS: [&str; 8] =
-        ["role", "type", "id", "name", "call_id", "tool_use_id", "tool_call_id", "cache_control"];
-    match value {
-        Value::String(text) => out.extend([text, "\n"]),
-        Value::Array(items) => items.iter().for_each(|item| texts(item, out)),
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(name, _)| !LABELS.contains(&name.as_str()))
-            .for_each(|(_, field)| texts(field, out)),
-        _ => {}
-    }
-}
-
-fn is_models(message: &Value) -> bool {
-    matches!(message["role"].as_str(), Some("assistant" | "model"))
-        || matches!(message["type"].as_str(), Some("function_call" | "custom_tool_call"))
+/// A string is sent as it is, so that a script can send arguments that are not JSON.
+fn arguments(call: &ToolUse) -> String {
+    call.input.as_str().map_or_else(|| call.input.to_string(), str::to_owned)
 }
 
 impl Format {
-    pub fn of(url: &str) -> Option<Self> {
-        let endings = [
-            ("/messages", Self::Anthropic),
-            ("/responses", Self::Responses),
-            (":streamGenerateContent", Self::Gemini),
-            ("/chat/completions", Self::Chat),
-        ];
-        endings
-            .into_iter()
-            .find(|(ending, _)| url.split('?').next().unwrap().ends_with(ending))
-            .map(|(_, format)| format)
-    }
-
-    fn messages(self, body: &Value) -> &[Value] {
-        let key = match self {
-            Self::Anthropic | Self::Chat => "messages",
-            Self::Responses => "input",
-            Self::Gemini => "contents",
+    pub(super) fn stream(self, reply: Reply) -> Vec<u8> {
+        let is_whole = !matches!(reply, Reply::BrokenOff);
+        let content = match reply {
+            Reply::Calls(calls) => Content { calls, ..Content::default() },
+            Reply::ReasonedCalls(calls) => Content { calls, is_reasoned: true, text: None },
+            Reply::Text(text) => Content { text: Some(text), ..Content::default() },
+            _ => Content { text: Some("half of".to_owned()), ..Content::default() },
         };
-        body[key].as_array().map_or(&[], Vec::as_slice)
-    }
-
-    pub fn script_name(self, body: &Value) -> Option<String> {
-        let mut text = String::new();
-        self.messages(body)
-            .iter()
-            .filter(|message| !is_models(message))
-            .for_each(|message| texts(message, &mut text));
-        Some(
-            text.split_once("SCRIPT:")?.1.chars().take_while(char::is_ascii_alphanumeric).collect(),
-        )
-    }
-
-    /// What came after the model last spoke.
-    pub fn news(self, body: &Value) -> String {
-        let mut text = String::new();
-        self.messages(body)
-            .rsplit(is_models)
-            .next()
-            .unwrap()
-            .iter()
-            .for_each(|message| texts(message, &mut text));
-        text
-    }
-
-    /// With no calls, the model says "done".
-    pub fn stream(self, calls: &[ToolUse]) -> String {
-        let events = match self {
-            Self::Anthropic => anthropic(calls),
-            Self::Responses => responses(calls),
-            Self::Gemini => vec![gemini(calls)],
-            Self::Chat => chat(calls),
+        let (body, ending) = match self {
+            Self::Anthropic => anthropic(&content),
+            Self::Responses => responses(&content),
+            Self::Gemini => gemini(&content, is_whole),
+            Self::Chat | Self::OpenRouter => chat(&content, self == Self::OpenRouter),
+            Self::Ollama => ollama(&content),
+            Self::Bedrock => bedrock(&content),
         };
-        let event = |event: &Value| {
-            format!(
-                "{}data: {event}\n\n",
-                event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default()
-            )
-        };
-        events
-            .iter()
-            .map(event)
-            .chain(matches!(self, Self::Chat).then(|| "data: [DONE]\n\n".to_owned()))
-            .collect()
+        let events = body.into_iter().chain(ending.into_iter().filter(|_| is_whole));
+        events.flat_map(|event| self.frame(&event)).collect()
+    }
+
+    fn frame(self, event: &Value) -> Vec<u8> {
+        match (self, event["type"].as_str()) {
+            (Self::Bedrock, _) => return event_stream_frame(event[0].as_str().unwrap(), &event[1]),
+            (Self::Ollama, _) => format!("{event}\n"),
+            _ if event.is_null() => "data: [DONE]\n\n".to_owned(),
+            (_, Some(name)) => format!("event: {name}\ndata: {event}\n\n"),
+            (_, None) => format!("data: {event}\n\n"),
+        }
+        .into_bytes()
     }
 }
 
-fn or_done(items: impl Iterator<Item = Value>, done: Value) -> Vec<Value> {
-    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty()).unwrap_or(vec![done])
-}
+/// The events of the content, and those that end it.
+type Events = (Vec<Value>, Vec<Value>);
 
-fn anthropic(calls: &[ToolUse]) -> Vec<Value> {
+fn anthropic(content: &Content) -> Events {
     let usage = json!({ "input_tokens": 100, "output_tokens": 10 });
-    let block = |call: &ToolUse| json!([{ "type": "tool_use", "id": new_id(), "name": call.name, "input": {} }, { "type": "input_json_delta", "partial_json": call.input.to_string() }]);
-    let blocks = or_done(
-        calls.iter().map(block),
-        json!([{ "type": "text", "text": "" }, { "type": "text_delta", "text": "done" }]),
-    );
+    let thinking = json!([{ "type": "thinking", "thinking": "" }, { "type": "thinking_delta", "thinking": THOUGHT }, { "type": "signature_delta", "signature": SIGNATURE }]);
+    let text =
+        |text| json!([{ "type": "text", "text": "" }, { "type": "text_delta", "text": text }]);
+    let call = |call: &ToolUse| json!([{ "type": "tool_use", "id": new_id(), "name": call.name, "input": {} }, { "type": "input_json_delta", "partial_json": arguments(call) }]);
+    let blocks = content
+        .is_reasoned
+        .then_some(thinking)
+        .into_iter()
+        .chain(content.text.iter().map(text))
+        .chain(content.calls.iter().map(call));
     let message = json!({ "id": new_id(), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage });
     let mut events = vec![json!({ "type": "message_start", "message": message })];
-    for (index, block) in blocks.iter().enumerate() {
-        events.push(
-            json!({ "type": "content_block_start", "index": index, "content_block": block[0] }),
+    for (index, block) in blocks.enumerate() {
+        let (start, deltas) = block.as_array().unwrap().split_first().unwrap();
+        events
+            .push(json!({ "type": "content_block_start", "index": index, "content_block": start }));
+        events.extend(
+            deltas.iter().map(
+                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            ),
         );
-        events.push(json!({ "type": "content_block_delta", "index": index, "delta": block[1] }));
         events.push(json!({ "type": "content_block_stop", "index": index }));
     }
-    let stop = if calls.is_empty() { "end_turn" } else { "tool_use" };
-    events.extend([
-        json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": usage }),
-        json!({ "type": "message_stop" }),
-    ]);
-    events
+    let stop = if content.calls.is_empty() { "end_turn" } else { "tool_use" };
+    (
+        events,
+        vec![
+            json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": usage }),
+            json!({ "type": "message_stop" }),
+        ],
+    )
 }
 
-fn responses(calls: &[ToolUse]) -> Vec<Value> {
-    let item = |call: &ToolUse| {
+fn responses(content: &Content) -> Events {
+    let call = |call: &ToolUse| {
         let (namespace, name) = call
             .name
             .split_once('.')
@@ -150,39 +112,136 @@ fn responses(calls: &[ToolUse]) -> Vec<Value> {
             }
         }
     };
-    let done = json!({ "type": "message", "id": new_id(), "role": "assistant", "content": [{ "type": "output_text", "text": "done" }] });
-    let response = json!({ "id": new_id(), "usage": { "input_tokens": 100, "output_tokens": 10, "total_tokens": 110 } });
-    let items = or_done(calls.iter().map(item), done)
+    let reasoning = json!({ "type": "reasoning", "id": new_id(), "summary": [], "encrypted_content": SIGNATURE });
+    let text = |text| json!({ "type": "message", "id": new_id(), "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+    let items = content
+        .is_reasoned
+        .then_some(reasoning)
         .into_iter()
-        .map(|item| json!({ "type": "response.output_item.done", "item": item }));
-    [json!({ "type": "response.created", "response": response })]
-        .into_iter()
-        .chain(items)
-        .chain([json!({ "type": "response.completed", "response": response })])
-        .collect()
+        .chain(content.text.iter().map(text))
+        .chain(content.calls.iter().map(call));
+    let usage = json!({ "input_tokens": 100, "output_tokens": 10, "total_tokens": 110 });
+    let response = json!({ "id": new_id(), "status": "completed", "model": "scripted", "output": [], "usage": usage });
+    let mut events = vec![json!({ "type": "response.created", "response": response })];
+    for (index, item) in items.enumerate() {
+        if let Some(text) = item["content"][0]["text"].as_str() {
+            let mut empty = item.clone();
+            empty["content"] = json!([]);
+            events.push(json!({ "type": "response.output_item.added", "output_index": index, "item": empty }));
+            events.push(json!({ "type": "response.output_text.delta", "output_index": index, "delta": text }));
+        }
+        events.push(
+            json!({ "type": "response.output_item.done", "output_index": index, "item": item }),
+        );
+    }
+    (events, vec![json!({ "type": "response.completed", "response": response })])
 }
 
-fn gemini(calls: &[ToolUse]) -> Value {
-    let parts = or_done(
-        calls
-            .iter()
-            .map(|call| json!({ "functionCall": { "name": call.name, "args": call.input } })),
-        json!({ "text": "done" }),
-    );
-    json!({
-        "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": "STOP", "index": 0 }],
+fn gemini(content: &Content, is_whole: bool) -> Events {
+    let calls = content
+        .calls
+        .iter()
+        .map(|call| json!({ "functionCall": { "name": call.name, "args": call.input } }));
+    let mut parts: Vec<_> =
+        content.text.iter().map(|text| json!({ "text": text })).chain(calls).collect();
+    if content.is_reasoned {
+        parts[0]["thoughtSignature"] = SIGNATURE.into();
+    }
+    let event = json!({
+        "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": is_whole.then_some("STOP"), "index": 0 }],
         "usageMetadata": { "promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110 },
-    })
+    });
+    (vec![event], Vec::new())
 }
 
-fn chat(calls: &[ToolUse]) -> Vec<Value> {
-    let delta = |(index, call): (usize, &ToolUse)| json!({ "tool_calls": [{ "index": index, "id": new_id(), "type": "function", "function": { "name": call.name, "arguments": call.input.to_string() } }] });
+fn chat(content: &Content, is_openrouter: bool) -> Events {
+    let call = |(index, call): (usize, &ToolUse)| json!({ "tool_calls": [{ "index": index, "id": new_id(), "type": "function", "function": { "name": call.name, "arguments": arguments(call) } }] });
     let chunk = |delta: Value, finish: Option<&str>| json!({ "id": "chat", "object": "chat.completion.chunk", "model": "scripted", "choices": [{ "index": 0, "delta": delta, "finish_reason": finish }] });
-    let mut events: Vec<_> =
-        or_done(calls.iter().enumerate().map(delta), json!({ "content": "done" }))
-            .into_iter()
+    let (start, end) = THOUGHT.split_at(8);
+    let reasoning = [(start, None), (end, Some(SIGNATURE))].map(|(text, signature)| match is_openrouter {
+        true => json!({ "reasoning": text, "reasoning_details": [{ "type": "reasoning.text", "text": text, "signature": signature }] }),
+        false => json!({ "reasoning_content": text }),
+    });
+    let deltas = reasoning
+        .into_iter()
+        .filter(|_| content.is_reasoned)
+        .chain(content.text.iter().map(|text| json!({ "content": text })));
+    let mut last =
+        chunk(json!({}), Some(if content.calls.is_empty() { "stop" } else { "tool_calls" }));
+    last["usage"] = json!({ "prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110, "cost": is_openrouter.then_some(0.25) });
+    (
+        deltas
+            .chain(content.calls.iter().enumerate().map(call))
             .map(|delta| chunk(delta, None))
-            .collect();
-    events.push(chunk(json!({}), Some(if calls.is_empty() { "stop" } else { "tool_calls" })));
-    events
+            .collect(),
+        vec![last, Value::Null],
+    )
+}
+
+fn ollama(content: &Content) -> Events {
+    let calls: Vec<_> = content
+        .calls
+        .iter()
+        .map(|call| json!({ "function": { "name": call.name, "arguments": call.input } }))
+        .collect();
+    let thinking = if content.is_reasoned { THOUGHT } else { "" };
+    let message = json!({ "role": "assistant", "content": content.text.clone().unwrap_or_default(), "thinking": thinking, "tool_calls": calls });
+    let end = json!({ "message": { "content": "" }, "done": true, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 10 });
+    (vec![json!({ "message": message, "done": false })], vec![end])
+}
+
+fn bedrock(content: &Content) -> Events {
+    let delta = |delta: Value| json!(["contentBlockDelta", { "delta": delta }]);
+    let stop = json!(["contentBlockStop", {}]);
+    let mut events = vec![json!(["messageStart", { "role": "assistant" }])];
+    if content.is_reasoned {
+        events.extend(
+            [json!({ "text": THOUGHT }), json!({ "signature": SIGNATURE })]
+                .map(|part| delta(json!({ "reasoningContent": part }))),
+        );
+        events.push(stop.clone());
+    }
+    events.extend(
+        content.text.iter().flat_map(|text| [delta(json!({ "text": text })), stop.clone()]),
+    );
+    for call in &content.calls {
+        let start = json!(["contentBlockStart", { "start": { "toolUse": { "toolUseId": new_id(), "name": call.name } } }]);
+        events.extend([
+            start,
+            delta(json!({ "toolUse": { "input": arguments(call) } })),
+            stop.clone(),
+        ]);
+    }
+    let reason = if content.calls.is_empty() { "end_turn" } else { "tool_use" };
+    let usage = json!({ "inputTokens": 100, "outputTokens": 10, "totalTokens": 110 });
+    (
+        events,
+        vec![
+            json!(["messageStop", { "stopReason": reason }]),
+            json!(["metadata", { "usage": usage }]),
+        ],
+    )
+}
+
+/// AWS's binary framing: lengths, headers and payload, with a checksum of the lengths and one of it all.
+fn event_stream_frame(kind: &str, payload: &Value) -> Vec<u8> {
+    const STRING: u8 = 7;
+    let header = |(name, value): (&str, &str)| {
+        [
+            &[name.len() as u8],
+            name.as_bytes(),
+            &[STRING],
+            &(value.len() as u16).to_be_bytes(),
+            value.as_bytes(),
+        ]
+        .concat()
+    };
+    let (headers, payload) = (
+        [(":event-type", kind), (":message-type", "event")].map(header).concat(),
+        payload.to_string(),
+    );
+    let checked = |bytes: Vec<u8>| [&bytes[..], &crc32fast::hash(&bytes).to_be_bytes()].concat();
+    let lengths = [16 + headers.len() + payload.len(), headers.len()]
+        .map(|length| (length as u32).to_be_bytes());
+    checked([checked(lengths.concat()), headers, payload.into_bytes()].concat())
 }

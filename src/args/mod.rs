@@ -1,5 +1,7 @@
 //! The command line.
 
+mod agents;
+
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -9,6 +11,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use mflow_agent::Harness;
 use mflow_protocol::time::parse_duration;
 use mflow_protocol::{AgentId, EventId};
+
+pub use agents::*;
 
 /// Lets many coding agents work in one repository without losing each other's edits.
 #[derive(Parser)]
@@ -60,7 +64,7 @@ pub enum Command {
         #[command(flatten)]
         room: RoomFlags,
     },
-    /// Activate, and join or start a room, by answering questions
+    /// Activate, join a room and connect a model, by answering questions
     #[command(after_help = "Example:\n  mflow setup")]
     Setup,
     /// Switch mflow off, and keep its files
@@ -88,6 +92,9 @@ pub enum Command {
     /// Stop the coordinator; the next call starts it again, with its leases
     #[command(after_help = "Example:\n  mflow stop")]
     Stop,
+
+    #[command(flatten)]
+    Agent(AgentCommand),
 
     /// Lock files or folders, or hold a lock while a command runs
     #[command(

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mflow_agent::Harness;
-use mflow_testkit::model::{Model, Turn};
-use mflow_testkit::{Running, Scratch};
 use serde_json::{Value, json};
 
+use crate::model::{Model, Turn};
 use crate::tools::Tools;
-use crate::{MFLOW, NODE_MODULES};
+use crate::{Run, Running, Scratch};
+
+pub const NODE_MODULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../harnesses/node_modules");
 
 pub const FOUR: [Harness; 4] =
     [Harness::Claude, Harness::Codex, Harness::Gemini, Harness::OpenCode];
@@ -33,16 +34,17 @@ fn program(harness: Harness) -> PathBuf {
 
 impl Lab {
     /// With each of the four harnesses set up as a user would have it, but without mflow.
-    pub fn new(files: &[(&str, &str)]) -> Self {
+    pub fn new(mflow: &str, files: &[(&str, &str)]) -> Self {
         let interfaces = std::fs::read_to_string("/proc/net/route").unwrap();
         assert_eq!(
             interfaces.lines().skip(1).count(),
             0,
             "harnesses may run only with no way out; use tests/harnesses/run"
         );
-        let lab = Self { repo: Scratch::repository(MFLOW, files), model: Model::start() };
+        let lab = Self { repo: Scratch::repository(mflow, files), model: Model::start() };
         let (repo, url) = (&lab.repo, lab.model.url());
         repo.link_host_program("node");
+        repo.connect(&lab.model, "anthropic", "");
         let provider = format!(
             "[model_providers.scripted]\nname = 'scripted'\nbase_url = '{url}/v1'\nenv_key = 'SCRIPTED_KEY'\nwire_api = 'responses'\n"
         );
@@ -116,7 +118,41 @@ impl Lab {
     }
 
     pub fn command(&self, harness: Harness, folder: &Scratch) -> Command {
-        let (mut command, url) = (folder.command(program(harness)), self.model.url());
+        let mut command = folder.command(program(harness));
+        self.connect(harness, &mut command);
+        command
+    }
+
+    /// `mflow` with these words, able to run `harnesses` and its own agent.
+    pub fn mflow_command(&self, harnesses: &[Harness], words: &str) -> Command {
+        let mut command = self.repo.command(&self.repo.program);
+        for harness in harnesses {
+            if !self.repo.outside("bin").join(harness.name()).exists() {
+                self.repo.link_program(harness.name(), &program(*harness));
+            }
+            self.connect(*harness, &mut command);
+        }
+        command.args(shlex::split(words).unwrap()).env("SCRIPTED_KEY", "none");
+        command
+    }
+
+    pub fn mflow(&self, harnesses: &[Harness], words: &str) -> Run {
+        Running::start(&mut self.mflow_command(harnesses, words), b"").finish()
+    }
+
+    /// A script for the model of `harness`.
+    pub fn script<T: Send + 'static>(
+        &self,
+        harness: Harness,
+        name: &str,
+        script: impl FnOnce(&mut Tools<'_>) -> T + Send + 'static,
+    ) -> std::thread::JoinHandle<T> {
+        let top = self.repo.top.clone();
+        self.model.script(name, move |turn| script(&mut Tools { harness, turn, top }))
+    }
+
+    fn connect(&self, harness: Harness, command: &mut Command) {
+        let url = self.model.url();
         command.envs(match harness {
             Harness::Claude => vec![
                 ("ANTHROPIC_BASE_URL", &url[..]),
@@ -129,7 +165,6 @@ impl Lab {
             }
             _ => vec![("OPENCODE_DISABLE_MODELS_FETCH", "1"), ("npm_config_offline", "true")],
         });
-        command
     }
 
     /// Runs one session in `folder`, whose model is `script`, and returns what that returns.
@@ -174,9 +209,8 @@ impl Lab {
         &self,
         script: impl FnOnce(&mut Tools<'_>) -> T + Send + 'static,
     ) -> T {
-        let (harness, top) = (Harness::OpenCode, self.repo.top.clone());
-        let model =
-            self.model.script("asking", move |turn| script(&mut Tools { harness, turn, top }));
+        let harness = Harness::OpenCode;
+        let model = self.script(harness, "asking", script);
         let mut command = self.command(harness, &self.repo);
         let mut server = Running::start(
             command.args(["serve", "--port", "0"]).env("OPENCODE_PERMISSION", r#"{"edit":"ask"}"#),

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use mflow_agent::Harness::{self, Claude, Codex, Gemini};
-use mflow_testkit::model::Turn;
 use serde_json::json;
+
+use crate::model::Turn;
 
 pub struct Tools<'a> {
     pub harness: Harness,

@@ -1,0 +1,109 @@
+//! The user's configuration, and what a repository's may take away from it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use mflow_coordinator::config::{Config as ProjectFile, parse_toml, read_toml, toml_error};
+use mflow_coordinator::files::{failed, read_settings, replace};
+use mflow_protocol::{Code, Result};
+use serde::Deserialize;
+use toml_edit::{DocumentMut, Item, Table};
+
+use crate::Environment;
+use crate::models::{Api, CacheRules, Facts, Role};
+use crate::permissions::{Mode, Profile};
+use crate::supervisor::Limits;
+
+/// `~/.config/mflow/config.toml`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserConfig {
+    pub providers: BTreeMap<String, ProviderConfig>,
+    pub models: BTreeMap<Role, String>,
+    pub permissions: Permissions,
+    pub budget: Limits,
+    pub cache: CacheRules,
+    pub projects: BTreeMap<PathBuf, ProjectRules>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProviderConfig {
+    pub api: Option<Api>,
+    pub base_url: Option<String>,
+    pub api_key_env: Option<String>,
+    pub models: BTreeMap<String, Facts>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Permissions {
+    pub profile: Option<Profile>,
+    pub mode: Option<Mode>,
+    /// Commands of `workspace-dev` may use the network without asking.
+    pub network: bool,
+    /// More folders that they may write.
+    pub writable: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectRules {
+    pub cache: CacheRules,
+}
+
+impl UserConfig {
+    pub fn path(environment: &Environment) -> Option<PathBuf> {
+        Some(environment.config_home()?.join("mflow/config.toml"))
+    }
+
+    pub fn load(environment: &Environment) -> Result<Self> {
+        Self::path(environment).map_or_else(|| Ok(Self::default()), |path| read_toml(&path))
+    }
+
+    /// Sets each value at its list of keys, and leaves the rest of the file as the user wrote it.
+    pub fn set(path: &Path, values: Vec<(Vec<&str>, impl Into<toml_edit::Value>)>) -> Result<()> {
+        let source = read_settings(path)?.unwrap_or_default();
+        parse_toml::<Self>(path, &source)?;
+        let mut document: DocumentMut = source.parse().map_err(|error: toml_edit::TomlError| {
+            toml_error(path, &source, error.span(), error.message())
+        })?;
+        for (keys, value) in values {
+            let mut item = document.as_item_mut();
+            for key in keys {
+                let table =
+                    item.as_table_like_mut().expect("the file was just read as a configuration");
+                let is_same =
+                    |other: &&str| !key.starts_with('/') && other.eq_ignore_ascii_case(key);
+                let key =
+                    table.iter().map(|(other, _)| other).find(is_same).unwrap_or(key).to_owned();
+                let mut new = Table::new();
+                new.set_implicit(true);
+                item = table.entry(&key).or_insert(Item::Table(new));
+            }
+            *item = toml_edit::value(value);
+        }
+        replace(path, document.to_string().as_bytes(), None)
+            .map_err(|error| failed(Code::Config, "write", path, &error))
+    }
+}
+
+/// All that a session takes from `.mflow/config.toml`. That may be committed, so these are ceilings.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Ceilings {
+    pub permissions: PermissionCeilings,
+    pub budget: Limits,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct PermissionCeilings {
+    pub profile: Option<Profile>,
+    pub mode: Option<Mode>,
+}
+
+impl Ceilings {
+    pub fn load(top: &Path) -> Result<Self> {
+        read_toml(&ProjectFile::path(top))
+    }
+}

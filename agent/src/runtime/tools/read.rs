@@ -1,0 +1,106 @@
+//! The `read` tool.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use mflow_coordinator::files::{failed, shown};
+use mflow_protocol::{Code, Error, Intent, Lines, Outcome, Result, Seen, limits};
+
+use super::{Clip, with_notes};
+use crate::intercept::{Action, Ending, ToolCall};
+use crate::permissions::readable;
+use crate::session::new_id;
+use crate::supervisor::Live;
+
+pub async fn read(
+    live: &Arc<Live>,
+    name: &Path,
+    offset: Option<u64>,
+    limit: Option<u64>,
+) -> Result<String> {
+    let path = readable(&live.setup.worktree, &live.setup.folder, name)?;
+    let name = name.to_owned();
+    live.blocking(move |live| {
+        let unreadable = |error| {
+            failed(Code::Incomplete, "read", &name, &error).hint("`glob` finds files by name")
+        };
+        let metadata = path.metadata().map_err(unreadable)?;
+        if metadata.is_dir() {
+            return list(&path).map_err(unreadable);
+        }
+        // Opening a pipe would wait for ever.
+        if !metadata.is_file() {
+            return Err(Error::new(
+                Code::Incomplete,
+                format!("{} is not a regular file", shown(&name)),
+            )
+            .hint(""));
+        }
+        let wanted = Lines::window(offset, limit.filter(|limit| *limit > 0));
+        let call = ToolCall {
+            id: new_id("call"),
+            tool: "read".into(),
+            action: Action::Files(vec![(path.clone(), Intent::Read(wanted))]),
+        };
+        let (before, _) = live.gate().before(&call);
+        if let Some(refusal) = before.refusal {
+            return Err(Error::refused(refusal));
+        }
+        let read = numbered(&path, wanted);
+        let ending = match &read {
+            Ok((_, seen)) => Ending::new(Outcome::Done, seen.clone()),
+            Err(_) => Ending::new(Outcome::Failed, Seen::Nothing),
+        };
+        let (after, _) = live.gate().after(&call, &ending);
+        Ok(with_notes(read.map_err(unreadable)?.0, before.notes.into_iter().chain(after.notes)))
+    })
+    .await?
+}
+
+fn list(folder: &Path) -> io::Result<String> {
+    let name = |entry: fs::DirEntry| {
+        let slash = if entry.path().is_dir() { "/" } else { "" };
+        format!("{}{slash}", shown(entry.file_name().as_ref()))
+    };
+    let mut names: Vec<_> = fs::read_dir(folder)?.flatten().map(name).collect();
+    names.sort();
+    Ok(if names.is_empty() {
+        "The folder is empty.".into()
+    } else {
+        Clip::of(&names.join("\n"), limits::TOOL_OUTPUT_BYTES)
+    })
+}
+
+fn numbered(path: &Path, wanted: Lines) -> io::Result<(String, Seen)> {
+    const LONGEST_LINE: u64 = 8000;
+    let mut file = BufReader::new(fs::File::open(path)?);
+    if file.fill_buf()?.contains(&0) {
+        return Ok((
+            format!("It is a binary file of {} bytes.", path.metadata()?.len()),
+            Seen::AsAsked,
+        ));
+    }
+    let (mut shown, mut line, mut number) = (String::new(), Vec::new(), 0);
+    while number + 1 < wanted.first && file.skip_until(b'\n')? > 0 {
+        number += 1;
+    }
+    while !file.fill_buf()?.is_empty() {
+        if number == wanted.last || shown.len() > limits::TOOL_OUTPUT_BYTES {
+            shown += &format!("(The file goes on; read it from offset {}.)", number + 1);
+            return Ok((shown, Seen::Lines(Lines { last: number, ..wanted })));
+        }
+        number += 1;
+        line.clear();
+        file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        let is_cut = !line.ends_with(b"\n") && file.skip_until(b'\n')? > 0;
+        let text = String::from_utf8_lossy(&line);
+        let text = text.trim_start_matches('\u{FEFF}').trim_end_matches(['\n', '\r']);
+        shown += &format!("{number}\t{text}{}\n", if is_cut { " […]" } else { "" });
+    }
+    if shown.is_empty() {
+        shown = format!("The file has {}.", mflow_protocol::text::count(number as usize, "line"));
+    }
+    Ok((shown, Seen::AsAsked))
+}

@@ -1,0 +1,132 @@
+//! What a command may touch.
+
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::Gitignore;
+use mflow_coordinator::worktree::Worktree;
+use mflow_protocol::text;
+use serde::{Deserialize, Serialize};
+
+use crate::Environment;
+use crate::permissions::SETTINGS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Reads the worktree and the system's programs.
+    Look,
+    /// Reads anything, and writes build output.
+    Verify,
+    Develop {
+        git: bool,
+        network: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rules {
+    pub readable: Vec<String>,
+    pub writable: Vec<String>,
+    /// Exceptions inside `writable`.
+    pub protected: Vec<String>,
+    pub network: bool,
+    /// Through one, a command could have the coordinator or another server write for it.
+    pub local_sockets: bool,
+}
+
+const SYSTEM: [&str; 13] = [
+    "/bin",
+    "/sbin",
+    "/usr",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/nix",
+    "/proc",
+    "/sys",
+    "/dev/urandom",
+    "/dev/random",
+];
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/ptmx", "/dev/pts"];
+const CACHES: [&str; 7] = [
+    ".cache",
+    ".npm",
+    ".cargo/registry",
+    ".cargo/git",
+    "go/pkg",
+    ".m2/repository",
+    ".gradle/caches",
+];
+
+impl Rules {
+    pub fn new(
+        reach: Reach,
+        worktree: &Worktree,
+        environment: &Environment,
+        scratch: &Path,
+        also_writable: &[PathBuf],
+    ) -> Self {
+        let (top, home) = (&worktree.top, environment.home());
+        let in_home = |name: &Path| home.as_ref().map(|home| home.join(name));
+        let mut readable = vec![PathBuf::from("/")];
+        let mut writable: Vec<_> =
+            DEVICES.iter().map(PathBuf::from).chain([scratch.into()]).collect();
+        let mut protected = Vec::new();
+        match reach {
+            Reach::Look => {
+                readable = SYSTEM.iter().map(PathBuf::from).chain([top.clone()]).collect();
+                readable.extend(worktree.git_common.clone());
+                readable.extend(environment.search_path().iter().flat_map(std::env::split_paths));
+                readable.extend(in_home(".gitconfig".as_ref()));
+                readable.extend(environment.config_home().map(|config| config.join("git")));
+            }
+            Reach::Verify => writable.extend(build_output(top)),
+            Reach::Develop { git, .. } => {
+                writable.push(top.clone());
+                writable.extend(CACHES.iter().filter_map(|name| in_home(name.as_ref())));
+                let is_apart = |shared: &&Path| {
+                    !top.starts_with(shared)
+                        && !home.as_ref().is_some_and(|home| home.starts_with(shared))
+                };
+                writable.extend(
+                    ["/tmp", "/dev/shm"]
+                        .map(Path::new)
+                        .into_iter()
+                        .filter(is_apart)
+                        .map(Path::to_owned),
+                );
+                writable.extend(also_writable.iter().filter_map(
+                    |path| match path.strip_prefix("~") {
+                        Ok(rest) => in_home(rest),
+                        Err(_) => Some(top.join(path)),
+                    },
+                ));
+                protected.push(worktree.state.path().to_owned());
+                match git {
+                    true => writable.extend(worktree.git_common.clone()),
+                    false => protected.extend(SETTINGS.map(|name| top.join(name))),
+                }
+            }
+        }
+        let encode = |paths: Vec<PathBuf>| paths.iter().map(|path| text::from_path(path)).collect();
+        Self {
+            readable: encode(readable),
+            writable: encode(writable),
+            protected: encode(protected),
+            network: matches!(reach, Reach::Develop { network: true, .. }),
+            local_sockets: matches!(reach, Reach::Develop { .. }),
+        }
+    }
+}
+
+/// The folders at the top that git ignores, such as `target`.
+fn build_output(top: &Path) -> impl Iterator<Item = PathBuf> {
+    let (ignored, _) = Gitignore::new(top.join(".gitignore"));
+    let entries = std::fs::read_dir(top).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| {
+        entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && SETTINGS.iter().all(|name| !Path::new(name).starts_with(entry.file_name()))
+    });
+    folders.map(|entry| entry.path()).filter(move |path| ignored.matched(path, true).is_ignore())
+}

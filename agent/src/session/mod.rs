@@ -1,0 +1,242 @@
+//! Sessions: append-only logs, and the few facts about each that a listing needs.
+
+mod approvals;
+mod entry;
+mod export;
+mod history;
+mod store;
+mod summary;
+mod usage;
+
+use mflow_coordinator::engine::Process;
+use mflow_protocol::{AgentId, Error, EventData, EventKind, Root, Timestamp, text};
+use serde::{Deserialize, Serialize};
+
+use crate::Harness;
+use crate::models::Effort;
+use crate::names::named;
+use crate::permissions::{Mode, Profile};
+use crate::supervisor::Limits;
+pub use approvals::{Answer, Approval, Grant, Lasting};
+pub use entry::{Call, Ending, Entry, Part, Record};
+pub use export::markdown;
+pub use history::Hit;
+pub use store::Store;
+pub use summary::Summary;
+pub use usage::Usage;
+
+/// A prefix and ten random letters and digits.
+pub fn new_id(prefix: &str) -> String {
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    let letters =
+        rand::random::<[u8; 10]>().map(|byte| char::from(ALPHABET[usize::from(byte % 32)]));
+    format!("{prefix}_{}", String::from_iter(letters))
+}
+
+named! {
+    pub enum State("state") {
+        Idle = "idle",
+        Queued = "queued",
+        Running = "running",
+        Retrying = "retrying",
+        WaitingForInput = "waiting_for_input",
+        WaitingForApproval = "waiting_for_approval",
+        WaitingForLock = "waiting_for_lock",
+        WaitingForSubagent = "waiting_for_subagent",
+        Completed = "completed",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+impl State {
+    /// Whether a turn is under way.
+    pub fn is_busy(self) -> bool {
+        !matches!(
+            self,
+            Self::Idle | Self::WaitingForInput | Self::Completed | Self::Failed | Self::Cancelled
+        )
+    }
+
+    pub fn event(self) -> EventKind {
+        match self {
+            Self::Idle => EventKind::SessionIdle,
+            Self::Queued => EventKind::SessionQueued,
+            Self::Running => EventKind::SessionRunning,
+            Self::Retrying => EventKind::SessionRetrying,
+            Self::WaitingForInput => EventKind::SessionWaitingForInput,
+            Self::WaitingForApproval => EventKind::SessionWaitingForApproval,
+            Self::WaitingForLock => EventKind::SessionWaitingForLock,
+            Self::WaitingForSubagent => EventKind::SessionWaitingForSubagent,
+            Self::Completed => EventKind::SessionCompleted,
+            Self::Failed => EventKind::SessionFailed,
+            Self::Cancelled => EventKind::SessionCancelled,
+        }
+    }
+}
+
+named! {
+    /// What runs a session's turns.
+    pub enum Driver("harness") {
+        Mflow = "mflow",
+        Claude = "claude",
+        Codex = "codex",
+        Gemini = "gemini",
+        OpenCode = "opencode",
+    }
+}
+
+impl Driver {
+    pub fn harness(self) -> Option<Harness> {
+        self.name().parse().ok()
+    }
+}
+
+/// What was asked for. Whatever is absent comes from the configuration.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub harness: Option<Driver>,
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    pub profile: Option<Profile>,
+    pub mode: Option<Mode>,
+    pub limits: Limits,
+    pub goal: Option<String>,
+    pub criteria: Vec<String>,
+}
+
+impl Settings {
+    /// These, with `base` for what they leave open.
+    #[must_use]
+    pub fn over(self, base: &Self) -> Self {
+        let base = base.clone();
+        Self {
+            harness: self.harness.or(base.harness),
+            model: self.model.or(base.model),
+            effort: self.effort.or(base.effort),
+            profile: self.profile.or(base.profile),
+            mode: self.mode.or(base.mode),
+            limits: self.limits.or(base.limits),
+            goal: self.goal.or(base.goal),
+            criteria: if self.criteria.is_empty() { base.criteria } else { self.criteria },
+        }
+    }
+
+    /// The goal and its criteria, for a model.
+    pub fn goal_text(&self, whose: &str) -> Option<String> {
+        let goal = self.goal.iter().map(|goal| format!("{whose}: {goal}"));
+        let criteria = (!self.criteria.is_empty())
+            .then(|| format!("It is done when:\n- {}", self.criteria.join("\n- ")));
+        goal.chain(criteria).reduce(|goal, criteria| format!("{goal}\n{criteria}"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub id: String,
+    /// Its name in leases and in the journal. A subagent's begins with its parent's.
+    pub agent: AgentId,
+    pub parent: Option<String>,
+    pub title: Option<String>,
+    pub state: State,
+    /// What it waits for, or does again.
+    pub detail: Option<String>,
+    /// Why its last turn didn't complete.
+    pub error: Option<Error>,
+    pub worktree: Root,
+    pub folder: Root,
+    pub settings: Settings,
+    /// The harness's own id for the conversation, and what it has reported for all of it.
+    pub native: Option<String>,
+    pub native_usage: Usage,
+    /// Its own, without its subagents'.
+    pub usage: Usage,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+    pub archived: bool,
+    /// The position in the logs after which its last turn's entries come.
+    pub turn_start: u64,
+    pub turn: Option<Turn>,
+}
+
+/// The turn that is under way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    pub runner: Process,
+    pub settings: Settings,
+    /// Somebody may answer a request for approval. Otherwise it is denied.
+    pub may_ask: bool,
+    pub is_cancelling: bool,
+}
+
+impl Session {
+    pub fn new(worktree: Root, folder: Root, settings: Settings, now: Timestamp) -> Self {
+        let id = new_id("ses");
+        Self {
+            agent: format!("mflow:{id}").parse().expect("it is short and not empty"),
+            id,
+            parent: None,
+            title: None,
+            state: State::Idle,
+            detail: None,
+            error: None,
+            worktree,
+            folder,
+            settings,
+            native: None,
+            native_usage: Usage::default(),
+            usage: Usage::default(),
+            created: now,
+            updated: now,
+            archived: false,
+            turn_start: 0,
+            turn: None,
+        }
+    }
+
+    #[must_use]
+    pub fn subagent(&self, settings: Settings, now: Timestamp) -> Self {
+        let child = Self::new(self.worktree.clone(), self.folder.clone(), settings, now);
+        let agent = format!("{}/{}", self.agent.as_str(), child.id).parse();
+        Self { agent: agent.expect("depth is limited"), parent: Some(self.id.clone()), ..child }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.agent.with_parents().count() - 1
+    }
+
+    /// The id of the session that it and its parents descend from.
+    pub fn top_id(&self) -> &str {
+        self.agent.as_str().split([':', '/']).nth(1).unwrap_or(&self.id)
+    }
+
+    pub fn event_data(&self) -> EventData {
+        EventData {
+            agent: Some(self.agent.clone()),
+            session: Some(self.id.clone()),
+            ..EventData::default()
+        }
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.settings.harness.unwrap_or(Driver::Mflow)
+    }
+
+    /// Safe to print.
+    pub fn label(&self) -> String {
+        text::one_line(self.title.as_deref().unwrap_or("untitled")).into_owned()
+    }
+}
+
+/// The start of the first line that has any text.
+pub fn headline(text: &str) -> String {
+    const LONGEST: usize = 72;
+    let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    match line.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.to_owned(),
+    }
+}

@@ -1,0 +1,118 @@
+//! What any process can do to a session, whichever one runs it.
+
+use std::time::{Duration, Instant};
+
+use mflow_coordinator::client::{Client, Launcher};
+use mflow_coordinator::worktree::Worktree;
+use mflow_protocol::{Error, EventId, EventKind, Request, Result, limits};
+
+use super::{Follower, Setup};
+use crate::session::{Answer, Approval, Entry, Record, Session, Store};
+
+pub struct Control {
+    pub store: Store,
+    pub worktree: Worktree,
+    pub launcher: Launcher,
+}
+
+impl Control {
+    /// Starts nothing.
+    pub fn open(worktree: Worktree, launcher: Launcher) -> Result<Self> {
+        Ok(Self { store: Store::open(&worktree.state)?, worktree, launcher })
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(self.worktree.clone(), self.launcher.clone())
+    }
+
+    fn post(&self, kind: EventKind, session: &Session) -> Result<()> {
+        self.client().ask::<EventId>(&Request::Post(vec![(kind, session.event_data())])).map(drop)
+    }
+
+    /// Logs the prompt, and makes this process the turn's runner.
+    pub fn open_turn(
+        &self,
+        session: &Session,
+        setup: &Setup,
+        prompt: &str,
+        may_ask: bool,
+    ) -> Result<Session> {
+        self.store.open_turn(&session.id, setup.settings.clone(), may_ask)?;
+        let message = setup.secrets.scrub(Entry::Message { text: prompt.to_owned() });
+        self.store
+            .update(&session.id, |db, session| db.append(session, message).map(|_| session.clone()))
+    }
+
+    /// Returns once the session's processes are gone and its leases are free.
+    pub fn cancel(&self, name: &str) -> Result<Session> {
+        let session = self.store.update(&self.store.session(name)?.id, |_, session| {
+            session.turn.iter_mut().for_each(|turn| turn.is_cancelling = true);
+            Ok(session.clone())
+        })?;
+        if session.turn.is_some() {
+            self.post(EventKind::SessionCancelling, &session)?;
+        }
+        self.follow(&session.id, None, Some(limits::PATIENCE), |_| {})
+    }
+
+    pub fn answer(&self, name: Option<&str>, answer: Answer) -> Result<Approval> {
+        let (approval, session) = self.store.answer(name, answer)?;
+        self.post(EventKind::SessionAnswered, &session).map(|()| approval)
+    }
+
+    /// Waits until the session has no turn under way, or `patience` runs out. With `after`, it shows
+    /// the records of the session and its subagents from there on.
+    pub fn follow(
+        &self,
+        name: &str,
+        mut after: Option<u64>,
+        patience: Option<Duration>,
+        mut show: impl FnMut(&Record),
+    ) -> Result<Session> {
+        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        let mut follower: Option<Follower> = None;
+        loop {
+            let session = self.store.session(name)?;
+            for record in after
+                .map(|after| self.store.family_records(&session, after))
+                .transpose()?
+                .unwrap_or_default()
+            {
+                show(&record);
+                after = Some(record.position);
+            }
+            let Some(turn) = session
+                .turn
+                .as_ref()
+                .filter(|_| deadline.is_none_or(|deadline| Instant::now() < deadline))
+            else {
+                return Ok(session);
+            };
+            // It is looked at again once the follower is there, so that nothing falls in between.
+            let Some(follower) = &mut follower else {
+                follower = Some(Follower::new(self.client())?);
+                continue;
+            };
+            // A runner that dies before its first call has no agent whose end would be an event.
+            let has_no_agent = session.state == crate::session::State::Queued || turn.is_cancelling;
+            let soon = has_no_agent.then(|| Instant::now() + Duration::from_secs(1));
+            let is_about_it = |event: &mflow_protocol::Event| {
+                event.data.agent.as_ref().is_some_and(|agent| session.agent.covers(agent))
+            };
+            while let events @ [_, ..] = &follower.next(deadline.into_iter().chain(soon).min())?[..]
+            {
+                if events.iter().any(is_about_it) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+pub fn check_prompt(prompt: &str) -> Result<()> {
+    limits::PROMPT_BYTES.check(prompt.len())?;
+    match prompt.trim().is_empty() {
+        true => Err(Error::usage("the prompt is empty").hint("say what the agent should do")),
+        false => Ok(()),
+    }
+}

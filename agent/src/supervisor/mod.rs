@@ -1,0 +1,152 @@
+//! Runs sessions: in the foreground for `run` and `swarm`, and as a process of its own for the rest.
+//!
+//! Processes share the sessions' database, and wake each other through the coordinator's events.
+
+mod budget;
+mod bus;
+mod claims;
+pub mod control;
+pub mod daemon;
+mod drivers;
+mod live;
+mod permit;
+pub mod scheduler;
+mod setup;
+mod slots;
+mod status;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use dashmap::DashMap;
+use mflow_coordinator::client::{Client, Launcher};
+use mflow_coordinator::os;
+use mflow_coordinator::worktree::Worktree;
+use mflow_protocol::{AgentId, Code, Error, Event, EventKind, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::runtime::provider::{Delta, Provider, Wire};
+use crate::session::{Record, Session, Store};
+pub use budget::{Budget, Dollars, Limits, Span};
+use bus::Bus;
+pub use bus::Follower;
+pub use live::{Live, Stop, Terms};
+pub use setup::Setup;
+pub use slots::{Slots, Ticket};
+
+/// What a front end is shown while a session runs. It may be called from any thread.
+pub trait Listener: Send + Sync {
+    fn record(&self, _session: &Session, _record: &Record) {}
+    fn delta(&self, _session: &Session, _delta: Delta<'_>) {}
+}
+
+impl Listener for () {}
+
+pub struct Supervisor {
+    pub store: Store,
+    pub worktree: Worktree,
+    pub slots: Slots,
+    /// Stops every session of this process.
+    pub stop: Stop,
+    pub(crate) provider: Box<dyn Provider>,
+    launcher: Launcher,
+    bus: Bus,
+    /// By their own agent, and by those of the harnesses that they run.
+    lives: DashMap<AgentId, Weak<Live>>,
+}
+
+impl Supervisor {
+    pub fn start(worktree: Worktree, launcher: Launcher, slots: usize) -> Result<Arc<Self>> {
+        let client = || Client::new(worktree.clone(), launcher.clone());
+        let (poster, follower) = (client(), Follower::new(client())?);
+        let store = Store::open(&worktree.state)?;
+        os::allow_many_files();
+        Ok(Arc::new_cyclic(|own: &Weak<Self>| {
+            let own = own.clone();
+            let bus = Bus::start(poster, follower, move |heard| match (own.upgrade(), heard) {
+                (Some(own), Ok(event)) => own.hear(event),
+                (Some(own), Err(error)) => own.stop.because(error.clone()),
+                (None, _) => {}
+            });
+            let (slots, provider) = (Slots::new(slots), Box::new(Wire::default()));
+            Self {
+                store,
+                worktree,
+                slots,
+                stop: Stop::default(),
+                provider,
+                launcher,
+                bus,
+                lives: DashMap::new(),
+            }
+        }))
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(self.worktree.clone(), self.launcher.clone())
+    }
+
+    pub fn program(&self) -> PathBuf {
+        (self.launcher.program)()
+    }
+
+    fn live_of(&self, agent: &AgentId) -> Option<Arc<Live>> {
+        agent.with_parents().find_map(|id| self.lives.get(&id)?.upgrade())
+    }
+
+    fn hear(&self, event: &Event) {
+        let Some(agent) = &event.data.agent else { return };
+        if let (EventKind::SessionStarted, [sponsor]) = (event.kind, &event.data.others[..])
+            && let Some(live) = self.live_of(sponsor)
+        {
+            self.lives.insert(agent.clone(), Arc::downgrade(&live));
+        }
+        if let Some(live) = self.live_of(agent) {
+            live.hear(event);
+        }
+    }
+
+    /// Runs `work` to its end. A signal stops every session, which `work` then sees.
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        block_on(async {
+            let listen = |kind| {
+                signal(kind).map_err(|error| {
+                    Error::unavailable(format!("can't listen for signals: {error}"))
+                })
+            };
+            let [mut interrupt, mut terminate, mut hangup] = [
+                listen(SignalKind::interrupt())?,
+                listen(SignalKind::terminate())?,
+                listen(SignalKind::hangup())?,
+            ];
+            let mut work = std::pin::pin!(work);
+            tokio::select! {
+                done = &mut work => return Ok(done),
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+                _ = hangup.recv() => {}
+            }
+            self.stop.because(cancelled());
+            Ok(work.await)
+        })?
+    }
+}
+
+pub fn cancelled() -> Error {
+    Error::new(Code::Cancelled, "it was cancelled")
+        .hint("what it had done is kept, and it can be resumed")
+}
+
+/// Sessions mostly wait, so one thread runs them all. Each wait for a lease takes a blocking one.
+pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    const BLOCKING_THREADS: usize = 4096;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS)
+        .build();
+    let runtime =
+        runtime.map_err(|error| Error::unavailable(format!("can't start a runtime: {error}")))?;
+    let done = runtime.block_on(work);
+    runtime.shutdown_background();
+    Ok(done)
+}

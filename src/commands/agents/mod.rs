@@ -1,0 +1,30 @@
+//! The commands that run and steer agents.
+
+mod models;
+mod permissions;
+mod session;
+mod transcript;
+mod turn;
+
+use mflow_protocol::Result;
+
+use crate::args::AgentCommand;
+use crate::context::Context;
+use crate::output::Output;
+pub use models::connect_provider;
+pub use permissions::isolation;
+
+pub fn run(context: &Context, command: AgentCommand, out: &mut Output) -> Result<u8> {
+    match command {
+        AgentCommand::Run { prompt, flags } => turn::run(context, &prompt, &flags, out),
+        AgentCommand::Session(command) => session::run(context, command, out),
+        AgentCommand::Approve { id, deny, reason, lasting } => {
+            permissions::approve(context, id.as_deref(), deny.then_some(reason), lasting, out)
+        }
+        AgentCommand::Permissions { command } => permissions::run(context, command, out),
+        AgentCommand::Models { provider: None } => models::list(context, out),
+        AgentCommand::Models { provider: Some(name) } => models::ask(context, &name, out),
+        AgentCommand::Cache { command } => models::cache(context, command, out),
+        AgentCommand::Supervisor => Ok(super::background::supervisor(context)),
+    }
+}

@@ -1,0 +1,134 @@
+//! `mflow run` and `mflow session send`.
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use mflow_agent::session::{Session, Settings, Store};
+use mflow_agent::supervisor::control::{Control, check_prompt};
+use mflow_agent::supervisor::{Setup, Supervisor};
+use mflow_coordinator::files::read_bounded;
+use mflow_coordinator::os;
+use mflow_protocol::{Error, Result, Root, limits};
+use serde_json::{Value, json};
+
+use super::transcript::Transcript;
+use crate::args::AgentFlags;
+use crate::commands::setup::switch_on_if_new;
+use crate::context::{Context, LAUNCHER, environment, program};
+use crate::output::Output;
+
+pub fn new_session(context: &Context, settings: Settings) -> Session {
+    Session::new(context.worktree.root(), Root::new(&context.cwd), settings, os::now())
+}
+
+pub fn run(
+    context: &Context,
+    words: &[String],
+    flags: &AgentFlags,
+    out: &mut Output,
+) -> Result<u8> {
+    let (prompt, session) = (read_prompt(words)?, new_session(context, flags.settings()?));
+    let setup = checked_setup(&session, Settings::default())?;
+    switch_on_if_new(context, out)?;
+    let control = context.control()?;
+    control.store.create(&session)?;
+    in_foreground(&control, &session, setup, &prompt, flags, out)
+}
+
+pub fn send(
+    control: &Control,
+    id: &str,
+    words: &[String],
+    in_background: bool,
+    flags: &AgentFlags,
+    out: &mut Output,
+) -> Result<u8> {
+    let (prompt, session) = (read_prompt(words)?, control.store.session(id)?);
+    let setup = checked_setup(&session, flags.settings()?)?;
+    if !in_background {
+        return in_foreground(control, &session, setup, &prompt, flags, out);
+    }
+    control.client().status()?;
+    let session = control.open_turn(&session, &setup, &prompt, !flags.non_interactive)?;
+    control.hand_over(&session, &setup.environment)?;
+    out.session = Some(session.id.clone());
+    out.comment(&format!("`mflow session wait {}` waits for it.", session.id));
+    Ok(out.result("session.accepted", &json!({ "id": session.id, "state": session.state }), || {
+        session.id.clone()
+    }))
+}
+
+fn checked_setup(session: &Session, asked: Settings) -> Result<Setup> {
+    let setup = Setup::new(session, asked, environment().into())?;
+    setup.check(session, &program()).map(|()| setup)
+}
+
+pub fn read_prompt(words: &[String]) -> Result<String> {
+    let expand = |word: &String| match word.as_str() {
+        "-" => {
+            let input = read_bounded(std::io::stdin().lock(), limits::PROMPT_BYTES);
+            let input =
+                input.map_err(|error| Error::usage(format!("can't read stdin: {error}")))??;
+            Ok(format!(
+                "\n\n{}\n\n",
+                String::from_utf8_lossy(&input).trim_start_matches('\u{FEFF}')
+            ))
+        }
+        word => Ok(word.to_owned()),
+    };
+    let prompt = words.iter().map(expand).collect::<Result<Vec<_>>>()?.join(" ").trim().to_owned();
+    check_prompt(&prompt).map(|()| prompt)
+}
+
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+fn in_foreground(
+    control: &Control,
+    session: &Session,
+    setup: Setup,
+    prompt: &str,
+    flags: &AgentFlags,
+    out: &mut Output,
+) -> Result<u8> {
+    let may_ask = has_terminal() && !flags.non_interactive;
+    let supervisor =
+        Supervisor::start(control.worktree.clone(), LAUNCHER, limits::PARALLEL_SUBAGENTS)?;
+    let session = control.open_turn(session, &setup, prompt, may_ask)?;
+    out.session = Some(session.id.clone());
+    let transcript =
+        Transcript::live(out.is_json).asking(may_ask.then(|| control.worktree.clone()));
+    if out.is_json {
+        control
+            .store
+            .records(&session.id, session.turn_start)?
+            .iter()
+            .for_each(|record| transcript.show(record, 0));
+    }
+    let live = supervisor.attend(session.clone(), setup, supervisor.terms(Arc::new(transcript)));
+    let done = supervisor.block_on(live.conduct(live.converse()))?;
+    let session = control.store.session(&session.id)?;
+    conclude(&control.store, &session, done.err(), false, out)
+}
+
+/// The closing summary of a session's last turn, and its exit status.
+pub fn conclude(
+    store: &Store,
+    session: &Session,
+    error: Option<Error>,
+    with_text: bool,
+    out: &mut Output,
+) -> Result<u8> {
+    let summary = store.summary(session, session.turn_start)?;
+    let mut data: Value = json!(summary);
+    (data["id"], data["state"]) = (json!(session.id), json!(session.state));
+    if with_text {
+        out.say(&mflow_protocol::text::printable(&summary.text));
+    }
+    out.comment(&format!("{} {} · {}", session.id, session.state, summary.describe()));
+    Ok(match error {
+        Some(error) => out.fail(&error, data),
+        None => out.result(session.state.event().name(), &data, String::new),
+    })
+}

@@ -1,0 +1,55 @@
+//! The processes that mflow starts for itself: the coordinator, the supervisor and keepers.
+
+use std::io::Write;
+
+use mflow_agent::sandbox::keeper;
+use mflow_agent::supervisor;
+use mflow_coordinator::daemon::{self, Options};
+use mflow_coordinator::os;
+use mflow_protocol::{Error, Result};
+
+use crate::context::{Context, LAUNCHER, program};
+
+/// The launcher reads one line, and may be gone before that.
+fn serve(run: impl FnOnce(fn()) -> Result<()>) -> u8 {
+    fn report(error: Option<&Error>) {
+        let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(error));
+    }
+    os::detach();
+    run(|| report(None))
+        .inspect_err(|error| report(Some(error)))
+        .map_or_else(|error| error.code.exit_status(), |()| 0)
+}
+
+pub fn coordinator(context: &Context) -> u8 {
+    let options = Options {
+        worktree: context.worktree.clone(),
+        program: program(),
+        temp: std::env::temp_dir(),
+        log_level: std::env::var("MFLOW_LOG")
+            .ok()
+            .and_then(|level| level.parse().ok())
+            .unwrap_or(tracing::Level::INFO),
+    };
+    serve(|ready| daemon::run(&options, ready))
+}
+
+pub fn supervisor(context: &Context) -> u8 {
+    serve(|ready| {
+        supervisor::daemon::run(context.worktree.clone(), LAUNCHER, &std::env::temp_dir(), ready)
+    })
+}
+
+pub fn keeper(is_probe: bool) -> u8 {
+    /// As a shell says "can't run it".
+    const NOT_RUN: u8 = 126;
+    if is_probe {
+        return writeln!(std::io::stdout(), "{}", serde_json::json!(keeper::probe()))
+            .is_err()
+            .into();
+    }
+    keeper::keep().unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "mflow didn't run the command: {error}");
+        NOT_RUN
+    })
+}
