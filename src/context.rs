@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use mflow_agent::Environment;
 use mflow_agent::install::Installer;
 use mflow_agent::supervisor::control::Control;
+use mflow_agent::worktrees::Worktrees;
 use mflow_coordinator::client::{Client, Launcher};
 use mflow_coordinator::files::failed;
 use mflow_coordinator::worktree::Worktree;
@@ -63,6 +64,7 @@ pub fn has_piped_input() -> bool {
     !std::io::stdin().is_terminal()
 }
 
+#[derive(Clone)]
 pub struct Context {
     pub cwd: PathBuf,
     pub worktree: Worktree,
@@ -121,6 +123,16 @@ impl Context {
 
     pub fn installer(&self) -> Result<Installer> {
         Installer::new(&program(), &environment())
+    }
+
+    pub fn worktrees(&self) -> Result<Worktrees> {
+        Worktrees::new(self.control()?.store, self.worktree.clone())
+    }
+
+    pub fn in_worktree(self, target: Option<&str>) -> Result<Self> {
+        let Some(target) = target else { return Ok(self) };
+        let worktree = self.worktrees()?.locate(&self.cwd, target)?;
+        Ok(Self { cwd: worktree.top.clone(), worktree, ..self })
     }
 
     pub fn control(&self) -> Result<Control> {

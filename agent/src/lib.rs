@@ -15,6 +15,8 @@ pub mod runtime;
 pub mod sandbox;
 pub mod session;
 pub mod supervisor;
+pub mod swarm;
+pub mod worktrees;
 
 pub use environment::{Environment, Secrets};
 pub use harness::Harness;

@@ -1,8 +1,9 @@
 //! The one way in which mflow runs git.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -18,7 +19,8 @@ const LOCATION: &[&str] =
 #[derive(Clone)]
 pub struct Git {
     top: PathBuf,
-    index: Option<PathBuf>,
+    variables: Vec<(&'static str, OsString)>,
+    is_shielded: bool,
 }
 
 /// A file in a tree or in the index.
@@ -45,11 +47,33 @@ fn path_of(bytes: &[u8]) -> Option<RepoPath> {
 
 impl Git {
     pub fn new(top: &Path) -> Self {
-        Self { top: top.to_owned(), index: None }
+        Self { top: top.to_owned(), variables: Vec::new(), is_shielded: false }
     }
 
     pub fn with_index(&self, index: &Path) -> Self {
-        Self { index: Some(index.to_owned()), ..self.clone() }
+        self.with([("GIT_INDEX_FILE", index.as_os_str().as_bytes())])
+    }
+
+    pub fn as_author(&self, name: &[u8], email: &[u8], date: &[u8]) -> Self {
+        self.with([
+            ("GIT_AUTHOR_NAME", name),
+            ("GIT_AUTHOR_EMAIL", email),
+            ("GIT_AUTHOR_DATE", date),
+        ])
+    }
+
+    fn with<'a>(&self, variables: impl IntoIterator<Item = (&'static str, &'a [u8])>) -> Self {
+        let mut git = self.clone();
+        git.variables.extend(
+            variables.into_iter().map(|(name, value)| (name, OsStr::from_bytes(value).to_owned())),
+        );
+        git
+    }
+
+    /// Out of reach of the terminal's Ctrl-C, which would leave a checkout half done.
+    #[must_use]
+    pub fn shielded(self) -> Self {
+        Self { is_shielded: true, ..self }
     }
 
     /// Any program, set up to see the repository as git's own children would.
@@ -58,10 +82,10 @@ impl Git {
         for name in LOCATION {
             command.env_remove(name);
         }
-        command
-            .current_dir(&self.top)
-            .envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)))
-            .stdin(Stdio::null());
+        command.current_dir(&self.top).envs(self.variables.iter().cloned()).stdin(Stdio::null());
+        if self.is_shielded {
+            command.process_group(0);
+        }
         command
     }
 
@@ -85,6 +109,23 @@ impl Git {
         args: impl IntoIterator<Item = S>,
         input: &[u8],
     ) -> Result<Vec<u8>> {
+        self.exchange(args, input, false).map(|(output, _)| output)
+    }
+
+    /// For commands that print an answer and exit with 1 to say "no". Says whether it was "yes".
+    pub fn ask<S: AsRef<OsStr>>(
+        &self,
+        args: impl IntoIterator<Item = S>,
+    ) -> Result<(Vec<u8>, bool)> {
+        self.exchange(args, &[], true)
+    }
+
+    fn exchange<S: AsRef<OsStr>>(
+        &self,
+        args: impl IntoIterator<Item = S>,
+        input: &[u8],
+        may_say_no: bool,
+    ) -> Result<(Vec<u8>, bool)> {
         let mut command = self.command();
         command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let output = command.spawn().and_then(|mut child| {
@@ -96,8 +137,9 @@ impl Git {
             Error::unavailable(format!("can't run git: {error}"))
                 .hint("install git, or put it on PATH")
         })?;
-        if output.status.success() {
-            return Ok(output.stdout);
+        let says_no = may_say_no && output.status.code() == Some(1) && !output.stdout.is_empty();
+        if output.status.success() || says_no {
+            return Ok((output.stdout, !says_no));
         }
         let verb = command.get_args().nth(2).unwrap_or_default().display();
         let why = text::printable(output.stderr.trim().to_str_lossy().as_ref()).into_owned();
@@ -112,6 +154,34 @@ impl Git {
         input: &[u8],
     ) -> Result<String> {
         Ok(self.feed(args, input)?.trim().to_str_lossy().into_owned())
+    }
+
+    /// The output of a command that prints paths with `-z`.
+    pub fn paths<S: AsRef<OsStr>>(
+        &self,
+        args: impl IntoIterator<Item = S>,
+    ) -> Result<Vec<RepoPath>> {
+        self.run(args).map(|listing| paths_in(&listing))
+    }
+
+    /// Signed if the user's commits are, and in mflow's name if git has none for the user.
+    pub fn commit_tree(&self, tree: &str, parents: &[&str], message: &[u8]) -> Result<String> {
+        let signs = self
+            .word(["config", "--type=bool", "commit.gpgSign"], &[])
+            .is_ok_and(|value| value == "true");
+        let parents = parents.iter().flat_map(|parent| ["-p", parent]);
+        let words: Vec<_> =
+            ["commit-tree", tree].into_iter().chain(parents).chain(signs.then_some("-S")).collect();
+        // Signing may ask for a passphrase on the terminal.
+        let git = Self { is_shielded: false, ..self.clone() };
+        git.word(&words, message).or_else(|error| match git.run(["var", "GIT_COMMITTER_IDENT"]) {
+            Ok(_) => Err(error),
+            Err(_) => git.word(
+                [&["-c", "user.name=mflow", "-c", "user.email=mflow@localhost"], &words[..]]
+                    .concat(),
+                message,
+            ),
+        })
     }
 
     pub fn resolve(&self, name: &str) -> Option<String> {
@@ -187,11 +257,13 @@ impl Git {
     }
 
     pub fn changed_between(&self, from: &str, to: &str) -> Vec<RepoPath> {
-        let listing = self
-            .run(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
-            .unwrap_or_default();
-        listing.split_str("\0").filter(|path| !path.is_empty()).filter_map(path_of).collect()
+        self.paths(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
+            .unwrap_or_default()
     }
+}
+
+pub fn paths_in(listing: &[u8]) -> Vec<RepoPath> {
+    listing.split_str("\0").filter(|path| !path.is_empty()).filter_map(path_of).collect()
 }
 
 /// Parses `MODE … OBJECT …\tPATH` records.

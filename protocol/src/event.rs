@@ -88,6 +88,12 @@ event_kinds! {
     SessionProgress = "session.progress",
     SessionCancelling = "session.cancelling",
     SessionAnswered = "session.answered",
+    TaskStarted = "task.started",
+    TaskCompleted = "task.completed",
+    TaskFailed = "task.failed",
+    TaskSkipped = "task.skipped",
+    TaskCancelled = "task.cancelled",
+    WorktreeLanded = "worktree.landed",
 }
 
 /// An event's facts. Each kind fills the fields that apply to it.
@@ -119,6 +125,9 @@ pub struct EventData {
     /// One of mflow's own sessions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    /// That of a task, a worktree or a loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// It was granted without the room's word.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,

@@ -112,6 +112,8 @@ pub struct LockRequest {
     pub inside: Vec<LeaseId>,
     /// Also takes what this git command would, for as long as the connection lasts.
     pub git: Option<GitUse>,
+    /// Also takes its turn in the queue of this name, which stands for no file.
+    pub queue: Option<String>,
     /// The room is not asked.
     pub local: bool,
 }
@@ -137,6 +139,7 @@ impl LockRequest {
             reason: None,
             inside: Vec::new(),
             git: None,
+            queue: None,
             local: false,
         }
     }

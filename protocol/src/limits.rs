@@ -120,6 +120,7 @@ pub const PROMPT_BYTES: Limit =
     Limit::new("bytes in a prompt", 4 * MIB, "put the text in a file, and name the file");
 pub const REPLY_BYTES: Limit =
     Limit::new("bytes in a model's reply", 32 * MIB, "check the provider's `base_url`");
+pub const TASKS: Limit = Limit::new("tasks in a plan", 100_000, "split the plan");
 pub const SUBAGENT_DEPTH: Limit = Limit::new("levels of subagents", 3, "do this part yourself");
 /// How much of a tool's output a model is shown.
 pub const TOOL_OUTPUT_BYTES: usize = 48 * KIB;

@@ -9,6 +9,8 @@ use mflow_agent::session::{Driver, Lasting, Record, Settings};
 use mflow_agent::supervisor::{Dollars, Limits, Span};
 use mflow_protocol::{Error, Result};
 
+use super::{SwarmFlags, WorktreeCommand};
+
 #[derive(Subcommand)]
 pub enum AgentCommand {
     /// Have an agent do one task, and stream its work
@@ -19,9 +21,23 @@ pub enum AgentCommand {
         /// What to do; `-` stands for stdin
         #[arg(required = true)]
         prompt: Vec<String>,
+        /// Work in this worktree: its name, branch or path
+        #[arg(long, value_name = "TARGET")]
+        worktree: Option<String>,
         #[command(flatten)]
         flags: AgentFlags,
     },
+    /// Run many tasks at once, around each other's locks; limits are for all of them together
+    #[command(
+        after_help = "Examples:\n  mflow swarm plan.toml --jobs 8\n  mflow swarm --task 'add paging' --task 'document the API' --mode auto"
+    )]
+    Swarm(SwarmFlags),
+    /// Make, land and remove worktrees without losing work
+    #[command(
+        subcommand,
+        after_help = "Example:\n  mflow worktree create paging && mflow worktree land paging"
+    )]
+    Worktree(WorktreeCommand),
     /// Create, drive and inspect sessions
     #[command(
         subcommand,

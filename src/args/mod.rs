@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agents;
+mod swarms;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -13,6 +14,7 @@ use mflow_protocol::time::parse_duration;
 use mflow_protocol::{AgentId, EventId};
 
 pub use agents::*;
+pub use swarms::*;
 
 /// Lets many coding agents work in one repository without losing each other's edits.
 #[derive(Parser)]
@@ -29,7 +31,10 @@ pub struct Cli {
     format: Option<Format>,
     /// Act as NAME, not as $MFLOW_AGENT, the calling agent or the calling shell
     #[arg(long = "as", global = true, value_name = "NAME", help_heading = "Global options")]
-    pub name: Option<AgentId>,
+    pub caller: Option<AgentId>,
+    /// Run the command in this worktree: its name, branch or path
+    #[arg(long, value_name = "TARGET")]
+    pub worktree: Option<String>,
     #[command(subcommand)]
     pub command: Command,
 }

@@ -57,6 +57,7 @@ pub fn describe(event: &Event) -> String {
         reason,
         peer,
         unconfirmed,
+        name,
         ..
     } = &event.data;
     let (style, relation) = match event.kind {
@@ -80,6 +81,7 @@ pub fn describe(event: &Event) -> String {
     let parts = [
         paint(style, format_args!("{:15}", event.kind.name())),
         agent.as_ref().map(ToString::to_string).unwrap_or_default(),
+        name.as_deref().map(text::one_line).unwrap_or_default().into_owned(),
         paths(named),
     ];
     let parts = parts.into_iter().chain((!details.is_empty()).then(|| paint(DIM, details)));

@@ -23,7 +23,8 @@ use crate::context::{Context, LAUNCHER};
 use crate::output::Output;
 
 pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
-    let context = Context::new(cli.folder.as_deref(), cli.name)?;
+    let context =
+        Context::new(cli.folder.as_deref(), cli.caller)?.in_worktree(cli.worktree.as_deref())?;
     match cli.command {
         Command::Demo { agents } => demo::run(agents, out),
         Command::Activate { harness, room } => {

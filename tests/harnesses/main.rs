@@ -5,6 +5,7 @@ mod alone;
 mod limits;
 mod losses;
 mod mcp;
+mod mixed;
 mod network;
 mod sessions;
 mod setup;

@@ -1,6 +1,5 @@
 //! Rooms between machines, each a network namespace on a bridge of the test's own.
 
-use std::path::Path;
 use std::sync::Barrier;
 use std::time::Duration;
 

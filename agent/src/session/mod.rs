@@ -1,6 +1,7 @@
 //! Sessions: append-only logs, and the few facts about each that a listing needs.
 
 mod approvals;
+mod documents;
 mod entry;
 mod export;
 mod history;
@@ -21,7 +22,7 @@ pub use approvals::{Answer, Approval, Grant, Lasting};
 pub use entry::{Call, Ending, Entry, Part, Record};
 pub use export::markdown;
 pub use history::Hit;
-pub use store::Store;
+pub use store::{Db, Store};
 pub use summary::Summary;
 pub use usage::Usage;
 

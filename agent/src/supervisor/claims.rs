@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use mflow_coordinator::client::new_id;
 use mflow_coordinator::os;
@@ -10,6 +11,9 @@ use mflow_protocol::{
 };
 
 use super::{Live, Setup};
+
+/// The end of the turn frees a lease, or else that of this process.
+const WHILE_IT_RUNS: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Shared by a session and its subagents.
 pub struct Claims {
@@ -62,6 +66,9 @@ impl Live {
     /// Waits for `places`, and keeps them until the turn ends. If that wait would be a deadlock, the
     /// session gives up what it holds and asks for all of it together.
     pub async fn claim(self: &Arc<Self>, places: Vec<Place>) -> Result<()> {
+        if places.is_empty() {
+            return Ok(());
+        }
         let _turn = self.claims.turn.lock().await;
         self.blocking(move |live| match live.take(places.clone()) {
             Err(error) if error.code == Code::Deadlock => live.retake_with(places),
@@ -72,24 +79,54 @@ impl Live {
         self.await_slot().await
     }
 
-    fn take(&self, places: Vec<Place>) -> Result<()> {
-        /// The end of the turn frees it, or else that of this process.
-        const WHILE_IT_RUNS: std::time::Duration = std::time::Duration::from_secs(7 * 24 * 3600);
+    fn request(&self, kind: LeaseKind, places: Vec<Place>, patience: Duration) -> LockRequest {
         let caller = Caller::Named(self.claims.holder.id.clone());
-        let lease = self.supervisor.client().lock(LockRequest {
-            deadline: Some(os::now() + limits::PARKING),
+        LockRequest {
+            deadline: Some(os::now() + patience),
             reason: self.session.title.clone(),
-            ..LockRequest::new(new_id(), caller, LeaseKind::Claim, places.clone(), WHILE_IT_RUNS)
+            ..LockRequest::new(new_id(), caller, kind, places, WHILE_IT_RUNS)
+        }
+    }
+
+    /// Waits for its turn, first come first served. The lease is the caller's to drop.
+    pub async fn join_queue(self: &Arc<Self>, name: String) -> Result<LeaseInfo> {
+        let request = LockRequest {
+            queue: Some(name),
+            local: true,
+            ..self.request(LeaseKind::Lock, Vec::new(), WHILE_IT_RUNS)
+        };
+        let place = self.blocking(|live| live.supervisor.client().lock(request)).await??;
+        self.supervisor.bus.settle().await;
+        // Everyone behind it waits while it waits for a slot, but the scheduler serves it first.
+        self.await_slot().await.map(|()| place)
+    }
+
+    pub async fn release_claims(self: &Arc<Self>) -> Result<()> {
+        self.blocking(|live| live.give_up_claims().map(drop)).await?
+    }
+
+    fn give_up_claims(&self) -> Result<Vec<Place>> {
+        let (leases, places): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut *self.claims.held()).into_iter().unzip();
+        leases.iter().try_for_each(|lease| match self.supervisor.client().drop_lease(lease) {
+            Err(error) if error.code == Code::NotHeld => Ok(()),
+            dropped => dropped,
         })?;
+        Ok(places.concat())
+    }
+
+    fn take(&self, places: Vec<Place>) -> Result<()> {
+        let lease = self.supervisor.client().lock(self.request(
+            LeaseKind::Claim,
+            places.clone(),
+            limits::PARKING,
+        ))?;
         self.claims.held().push((lease, places));
         self.declare_claims(None)
     }
 
     fn retake_with(&self, mut places: Vec<Place>) -> Result<()> {
-        for (lease, held) in std::mem::take(&mut *self.claims.held()) {
-            self.supervisor.client().drop_lease(&lease)?;
-            places.extend(held);
-        }
+        places.extend(self.give_up_claims()?);
         self.notice("it gave up its claims to end a deadlock, and waits to take them together with what it needs")?;
         self.take(places)
     }

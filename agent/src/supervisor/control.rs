@@ -10,7 +10,7 @@ use super::{Follower, Setup};
 use crate::session::{Answer, Approval, Entry, Record, Session, Store};
 
 pub struct Control {
-    pub store: Store,
+    pub store: std::sync::Arc<Store>,
     pub worktree: Worktree,
     pub launcher: Launcher,
 }
@@ -18,7 +18,7 @@ pub struct Control {
 impl Control {
     /// Starts nothing.
     pub fn open(worktree: Worktree, launcher: Launcher) -> Result<Self> {
-        Ok(Self { store: Store::open(&worktree.state)?, worktree, launcher })
+        Ok(Self { store: Store::open(&worktree.state)?.into(), worktree, launcher })
     }
 
     pub fn client(&self) -> Client {

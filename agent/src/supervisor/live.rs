@@ -5,53 +5,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use mflow_coordinator::os;
-use mflow_protocol::time::format_duration;
 use mflow_protocol::{Agent, Code, Error, EventData, EventKind, Milestone, Result, limits};
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::claims::Claims;
 use super::status::Status;
-use super::{Budget, Limits, Listener, Setup, Supervisor, Ticket, budget, cancelled, drivers};
+use super::{Budget, Limits, Listener, Setup, Stop, Supervisor, Ticket, cancelled, drivers};
 use crate::intercept::Gate;
 use crate::permissions::Profile;
 use crate::runtime::provider::Delta;
 use crate::sandbox::Isolation;
 use crate::session::{Entry, Record, Session, Settings, State, headline};
-
-/// A request to stop, with its cause, which also reaches those below.
-#[derive(Clone, Default)]
-pub struct Stop {
-    token: CancellationToken,
-    cause: Arc<OnceLock<Error>>,
-    parent: Option<Box<Self>>,
-}
-
-impl Stop {
-    #[must_use]
-    pub fn child(&self) -> Self {
-        Self {
-            token: self.token.child_token(),
-            cause: Arc::default(),
-            parent: Some(self.clone().into()),
-        }
-    }
-
-    pub fn because(&self, cause: Error) {
-        let _ = self.cause.set(cause);
-        self.token.cancel();
-    }
-
-    pub fn cause(&self) -> Option<Error> {
-        self.cause.get().cloned().or_else(|| self.parent.as_ref()?.cause())
-    }
-
-    pub async fn wait(&self) -> Error {
-        self.token.cancelled().await;
-        self.cause().unwrap_or_else(cancelled)
-    }
-}
 
 /// What a session runs under.
 pub struct Terms {
@@ -133,15 +98,7 @@ impl Live {
     pub async fn conduct<T>(self: &Arc<Self>, work: impl Future<Output = Result<T>>) -> Result<T> {
         let timed = async {
             self.begin().await?;
-            let (mut work, time) = (
-                std::pin::pin!(work),
-                self.setup.limits.max_time.map_or(Duration::MAX, |span| span.0),
-            );
-            if let Ok(done) = tokio::time::timeout(time, &mut work).await {
-                return done;
-            }
-            self.stop.because(budget::spent(&format_duration(time), "max-time"));
-            work.await
+            self.stop.within(self.setup.limits.max_time, work).await
         };
         let done = timed.await.map_err(|mut error| {
             self.setup.secrets.redact(&mut error.message);
@@ -210,7 +167,8 @@ impl Live {
     }
 
     pub fn subagent(&self, title: Option<String>, is_read_only: bool) -> Result<Arc<Self>> {
-        let mut setup = Setup { limits: Limits::default(), ..self.setup.clone() };
+        let mut setup = self.setup.clone();
+        setup.limits = Limits::default();
         setup.policy.profile = if is_read_only { Profile::ReadOnly } else { setup.policy.profile };
         let settings = Settings {
             profile: Some(setup.policy.profile),

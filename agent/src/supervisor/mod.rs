@@ -4,9 +4,11 @@
 
 mod budget;
 mod bus;
+mod checks;
 mod claims;
 pub mod control;
 pub mod daemon;
+mod delivery;
 mod drivers;
 mod live;
 mod permit;
@@ -14,6 +16,7 @@ pub mod scheduler;
 mod setup;
 mod slots;
 mod status;
+mod stop;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -22,7 +25,7 @@ use dashmap::DashMap;
 use mflow_coordinator::client::{Client, Launcher};
 use mflow_coordinator::os;
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{AgentId, Code, Error, Event, EventKind, Result};
+use mflow_protocol::{AgentId, Code, Error, Event, EventData, EventKind, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::runtime::provider::{Delta, Provider, Wire};
@@ -30,20 +33,24 @@ use crate::session::{Record, Session, Store};
 pub use budget::{Budget, Dollars, Limits, Span};
 use bus::Bus;
 pub use bus::Follower;
-pub use live::{Live, Stop, Terms};
+pub use checks::Setback;
+pub use delivery::Assignment;
+pub use live::{Live, Terms};
 pub use setup::Setup;
 pub use slots::{Slots, Ticket};
+pub use stop::Stop;
 
 /// What a front end is shown while a session runs. It may be called from any thread.
 pub trait Listener: Send + Sync {
     fn record(&self, _session: &Session, _record: &Record) {}
     fn delta(&self, _session: &Session, _delta: Delta<'_>) {}
+    fn task(&self, _report: &crate::swarm::Report) {}
 }
 
 impl Listener for () {}
 
 pub struct Supervisor {
-    pub store: Store,
+    pub store: Arc<Store>,
     pub worktree: Worktree,
     pub slots: Slots,
     /// Stops every session of this process.
@@ -59,7 +66,7 @@ impl Supervisor {
     pub fn start(worktree: Worktree, launcher: Launcher, slots: usize) -> Result<Arc<Self>> {
         let client = || Client::new(worktree.clone(), launcher.clone());
         let (poster, follower) = (client(), Follower::new(client())?);
-        let store = Store::open(&worktree.state)?;
+        let store = Store::open(&worktree.state)?.into();
         os::allow_many_files();
         Ok(Arc::new_cyclic(|own: &Weak<Self>| {
             let own = own.clone();
@@ -88,6 +95,15 @@ impl Supervisor {
 
     pub fn program(&self) -> PathBuf {
         (self.launcher.program)()
+    }
+
+    pub fn post(&self, kind: EventKind, data: EventData) {
+        self.bus.post(kind, data);
+    }
+
+    /// Waits until what was posted is in the history, and the sessions have heard all of that.
+    pub async fn settle(&self) {
+        self.bus.settle().await;
     }
 
     fn live_of(&self, agent: &AgentId) -> Option<Arc<Live>> {
@@ -130,6 +146,15 @@ impl Supervisor {
             Ok(work.await)
         })?
     }
+}
+
+/// Blocking work that no stop may leave half done.
+pub async fn to_the_end<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|panic| Error::new(Code::Internal, panic.to_string()))?
 }
 
 pub fn cancelled() -> Error {

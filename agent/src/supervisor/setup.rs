@@ -19,6 +19,7 @@ use crate::{Environment, Secrets};
 pub struct Setup {
     pub settings: Settings,
     pub policy: Policy,
+    widest_mode: Mode,
     pub limits: Limits,
     /// Somebody set a limit on cost, so it must be measurable.
     pub counts_cost: bool,
@@ -61,6 +62,7 @@ impl Setup {
                 profile: profile.min(ceilings.permissions.profile.unwrap_or(profile)),
                 mode: mode.min(ceilings.permissions.mode.unwrap_or(mode)),
             },
+            widest_mode: ceilings.permissions.mode.unwrap_or(Mode::Auto),
             limits: chosen.or(Limits::DEFAULT).within(ceilings.budget),
             counts_cost: chosen.or(ceilings.budget).max_cost.is_some(),
             secrets: Secrets::new(
@@ -75,6 +77,13 @@ impl Setup {
             config: config.into(),
             models: models.into(),
         })
+    }
+
+    /// A task is given in order to have files changed, so unless a mode was chosen, it may edit.
+    pub fn edit_unless_told_otherwise(&mut self) {
+        if self.settings.mode.or(self.config.permissions.mode).is_none() {
+            self.policy.mode = Mode::AcceptEdits.min(self.widest_mode);
+        }
     }
 
     pub fn driver(&self) -> Driver {

@@ -125,14 +125,7 @@ impl Client {
             hooks.run("pre-commit", &[])?;
             let tree = tree_after_hook(&own, tree, &updates)?;
             let message = hooks.edit_message(&scratch.path().join("COMMIT_EDITMSG"), message)?;
-            let signs = git
-                .word(["config", "--type=bool", "commit.gpgSign"], &[])
-                .is_ok_and(|value| value == "true");
-            let parent = head.iter().flat_map(|head| ["-p", head]);
-            let id = git.word(
-                ["commit-tree", &tree].into_iter().chain(parent).chain(signs.then_some("-S")),
-                &message,
-            )?;
+            let id = git.commit_tree(&tree, head.as_deref().as_slice(), &message)?;
             let reason = format!(
                 "commit: {}",
                 String::from_utf8_lossy(&message).lines().next().unwrap_or_default()

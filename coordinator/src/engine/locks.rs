@@ -9,6 +9,7 @@ use mflow_protocol::{
 };
 
 use super::leases::{Lease, Purpose};
+use super::trees::resource;
 use super::{Client, Engine, Parked, wording};
 
 impl Engine {
@@ -25,6 +26,7 @@ impl Engine {
             reason,
             mut inside,
             git,
+            queue,
             local,
         } = request;
         limits::check_lock_time(duration)?;
@@ -43,6 +45,11 @@ impl Engine {
             if let Some(git) = &git {
                 self.add_git_regions(&mut ask, git);
             }
+            ask.regions.extend(
+                queue.map(|name| {
+                    resource(&format!("queue/{}", blake3::hash(name.as_bytes())), name)
+                }),
+            );
             let same = self
                 .same_locks(&ask)
                 .find(|lease| lease.ask.shared == shared && lease.is_local == local)

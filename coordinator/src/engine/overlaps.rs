@@ -59,6 +59,9 @@ impl Engine {
 
     /// A file that is as HEAD has it differs from the main line only by this branch's commits.
     fn reviewed(&mut self, file: &File, origin: Known, current: Known) -> Known {
+        if origin == current {
+            return origin;
+        }
         let root = self.trees.root(file.tree);
         let head = self.host.committed(root, &file.path, Revision::HEAD);
         if current != (&head).into() {

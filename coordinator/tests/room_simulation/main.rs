@@ -71,11 +71,7 @@ fn run(seed: u64, admits_restarts: bool) -> Result<BTreeSet<&'static str>, Strin
 
 #[test]
 fn no_two_members_trust_overlapping_leases_and_every_waiter_is_answered() {
-    let parse = |text: String| {
-        text.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap())
-    };
-    let seeds = std::env::var("MFLOW_SEEDS").ok().and_then(parse).unwrap_or(0..100);
-    let happened: BTreeSet<_> = seeds
+    let happened: BTreeSet<_> = mflow_testkit::seeds(100)
         .flat_map(|seed| run(seed, true).unwrap_or_else(|broken| panic!("seed {seed}: {broken}")))
         .collect();
     let expected = ["busy", "deadlock", "distrusted", "granted", "left", "snapshot", "waiting"];

@@ -7,16 +7,8 @@ mod actor;
 mod promises;
 mod world;
 
-use std::ops::Range;
-
+use mflow_testkit::seeds;
 use world::{Options, World};
-
-fn seeds() -> Range<u64> {
-    let parse = |text: String| {
-        text.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap())
-    };
-    std::env::var("MFLOW_SEEDS").ok().and_then(parse).unwrap_or(0..60)
-}
 
 const CROWD: Options = Options { agents: 5, rewrites: false, is_guarded: true };
 
@@ -29,7 +21,7 @@ fn run_all(options: Options) -> Vec<World> {
         world
     };
     // Only the last few are kept, for a look at what they exercised.
-    seeds().map(run).fold(Vec::new(), |mut kept, world| {
+    seeds(60).map(run).fold(Vec::new(), |mut kept, world| {
         kept.truncate(59);
         kept.insert(0, world);
         kept

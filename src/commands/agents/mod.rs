@@ -3,8 +3,10 @@
 mod models;
 mod permissions;
 mod session;
+mod swarm;
 mod transcript;
 mod turn;
+mod worktree;
 
 use mflow_protocol::Result;
 
@@ -16,7 +18,11 @@ pub use permissions::isolation;
 
 pub fn run(context: &Context, command: AgentCommand, out: &mut Output) -> Result<u8> {
     match command {
-        AgentCommand::Run { prompt, flags } => turn::run(context, &prompt, &flags, out),
+        AgentCommand::Run { prompt, worktree, flags } => {
+            turn::run(&context.clone().in_worktree(worktree.as_deref())?, &prompt, &flags, out)
+        }
+        AgentCommand::Swarm(flags) => swarm::run(context, &flags, out),
+        AgentCommand::Worktree(command) => worktree::run(context, command, out),
         AgentCommand::Session(command) => session::run(context, command, out),
         AgentCommand::Approve { id, deny, reason, lasting } => {
             permissions::approve(context, id.as_deref(), deny.then_some(reason), lasting, out)

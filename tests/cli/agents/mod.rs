@@ -4,7 +4,9 @@ mod budgets;
 mod permissions;
 mod providers;
 mod sessions;
+mod swarms;
 mod tools;
+mod worktrees;
 
 use mflow_testkit::Studio;
 use mflow_testkit::model::Turn;

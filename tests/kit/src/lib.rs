@@ -6,6 +6,7 @@ pub mod model;
 mod relay;
 mod run;
 mod scratch;
+mod seeds;
 mod studio;
 pub mod tools;
 
@@ -14,4 +15,5 @@ pub use relay::Relay;
 pub use run::{Run, Running, await_exit, signal};
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
+pub use seeds::seeds;
 pub use studio::{KEY, Studio};

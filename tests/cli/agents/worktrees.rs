@@ -1,0 +1,272 @@
+use std::os::unix::fs::PermissionsExt;
+
+use mflow_testkit::{Scratch, Signal, await_exit, signal};
+use serde_json::{Value, json};
+
+use super::{Builtin, studio};
+use crate::{ABC, abc_with, repo};
+
+fn create(repo: &Scratch, name: &str) -> Scratch {
+    repo.at(repo.mflow(&format!("worktree create {name} --json")).ok().data()["path"]
+        .as_str()
+        .unwrap())
+}
+
+fn commit(repo: &Scratch, path: &str, content: &str) {
+    repo.write(path, content);
+    repo.sh(&format!("git add {path} && git commit -qm 'change {path}'")).ok();
+}
+
+fn standing(repo: &Scratch, name: &str) -> Value {
+    repo.mflow("worktree status --json")
+        .ok()
+        .items()
+        .into_iter()
+        .find(|item| item["name"] == name)
+        .unwrap()
+}
+
+/// HEAD, the index and the files.
+fn state(worktree: &Scratch) -> String {
+    worktree
+        .sh("git rev-parse HEAD; git status --porcelain; git diff; git diff --cached")
+        .ok()
+        .stdout
+}
+
+#[test]
+fn eight_are_created_at_once_with_no_stray_branch_and_the_checkout_stays_clean() {
+    let repo = repo();
+    repo.sh("git config branch.autoSetupMerge always && mflow activate --harness opencode").ok();
+    let makers: Vec<_> = (0..8)
+        .chain(0..2)
+        .map(|number| repo.spawn(&format!("worktree create w{number}")))
+        .collect();
+    assert_eq!(
+        makers.into_iter().filter_map(|maker| (maker.finish().status == 0).then_some(())).count(),
+        8
+    );
+    repo.mflow("worktree create ../up").exits(2);
+    repo.mflow("worktree create w9 --from nowhere").exits(2);
+    assert_eq!(repo.sh("git branch | wc -l; git status --porcelain").stdout, "9\n");
+    assert!(repo.has(".mflow/worktrees/w7/.opencode/plugins/mflow.js"));
+    repo.mflow("worktree remove w7").ok();
+}
+
+#[test]
+fn one_that_is_old_dirty_detached_or_lost_its_upstream_is_never_taken_for_merged() {
+    let repo = repo();
+    repo.sh("git init -q --bare ../origin && git remote add origin ../origin").ok();
+    let pushed = format!(
+        "git push -qu {0} HEAD:gone && git push -q {0} :gone",
+        repo.outside("origin").display()
+    );
+    for (name, setup) in [
+        (
+            "old",
+            "GIT_COMMITTER_DATE=2001-01-01T00:00:00 git commit -qam work && touch -d 2001-01-01 . *",
+        ),
+        ("dirty", "true"),
+        ("staged", "git add work && rm work"),
+        ("detached", "git checkout -q --detach && git commit -qam work"),
+        ("left", "git commit -qam work && git checkout -q --detach main"),
+        ("upstream", &format!("git commit -qam work && {pushed}")),
+    ] {
+        let worktree = create(&repo, name);
+        worktree.sh(&format!("echo precious > work && git add -N work && {setup}")).ok();
+        let before = state(&worktree);
+        for verb in ["remove", "reset"] {
+            repo.mflow(&format!("worktree {verb} {name}")).exits(4).says("would be lost");
+        }
+        assert_eq!(state(&worktree), before);
+        let saved =
+            repo.mflow(&format!("worktree remove {name} --force --json")).ok().data()["saved"]
+                .take();
+        repo.sh(&format!("git gc -q --prune=now && git log -p {}", saved["ref"]))
+            .ok()
+            .says("+precious");
+        repo.sh(saved["restore"].as_str().unwrap()).ok();
+    }
+    assert_eq!(repo.read(".mflow/worktrees/dirty-restored/work"), "precious\n");
+}
+
+#[test]
+fn only_worktrees_in_mflows_care_are_changed() {
+    let repo = repo();
+    repo.sh("git worktree add -q -b topic ../theirs").ok();
+    for verb in [
+        "remove theirs --force",
+        "reset topic --force",
+        "land ../theirs",
+        "remove main --force",
+        "adopt main",
+    ] {
+        repo.mflow(&format!("worktree {verb}")).exits(4);
+    }
+    repo.mflow("worktree adopt ../theirs").ok();
+    repo.mflow("worktree remove theirs").ok();
+    repo.sh("git rev-parse topic").ok();
+
+    create(&repo, "nest").sh("git init -q inner && git -C inner commit -q --allow-empty -m x").ok();
+    repo.mflow("worktree remove nest --force").exits(4).says("inner");
+}
+
+#[test]
+fn landing_keeps_the_targets_new_commits_and_its_uncommitted_work() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    worktree.write("a.txt", abc_with(&["one"]));
+    worktree.sh("git commit -qam mine --author 'Agent <agent@example.com>'").ok();
+    worktree.write("new", "uncommitted\n");
+    commit(&repo, "a.txt", &abc_with(&["nine"]));
+    repo.sh("echo staged >> src/app.rs && git add src && echo unstaged >> src/app.rs && touch untracked").ok();
+    let standing = standing(&repo, "w");
+    assert_eq!(
+        [&standing["dirty"], &standing["ahead"], &standing["behind"]],
+        [&json!(true), &json!(1), &json!(1)]
+    );
+
+    repo.sh("mflow worktree land w --check 'grep NINE a.txt && test -e new' -m rest").ok();
+    assert_eq!(repo.read("a.txt"), abc_with(&["one", "nine"]));
+    assert_eq!(
+        repo.sh("git log --format='%s %an'; git status --porcelain").stdout,
+        "rest Test\nmine Agent\nchange a.txt Test\nstart Test\nMM src/app.rs\n?? untracked\n"
+    );
+    repo.mflow("worktree land w").ok().says("nothing");
+    repo.mflow("worktree remove w").ok();
+}
+
+#[test]
+fn a_conflict_a_failed_check_or_work_in_the_way_leaves_both_sides_as_they_were() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    worktree.sh("sed -i '1i fn twice' a.txt && git add a.txt && echo draft > notes").ok();
+    let refuses = |flags: &str, status, cause| {
+        let before = (state(&repo), state(&worktree));
+        repo.sh(&format!("mflow worktree land w {flags}")).exits(status).says(cause);
+        assert_eq!((state(&repo), state(&worktree)), before);
+    };
+    commit(&repo, "a.txt", &format!("{ABC}fn twice\n"));
+    refuses("--check 'test $(grep -c twice a.txt) = 1'", 1, "the check");
+    refuses("--check 'echo x >> a.txt; false'", 1, "the check");
+    repo.write("notes", "the person's own\n");
+    refuses("", 4, "uncommitted changes to notes");
+    commit(&repo, "notes", "committed\n");
+    assert_eq!(standing(&repo, "w")["overlaps"], json!([]));
+    assert_eq!(repo.mflow("worktree plan w --json").ok().items()[0]["conflicts"], json!(["notes"]));
+    refuses("", 1, "conflicts with main in notes");
+}
+
+#[test]
+fn landings_queue_and_wait_for_the_leases_in_their_target() {
+    let repo = repo();
+    repo.mflow("claim f0 --as rival").ok();
+    let land = |number: usize| {
+        create(&repo, &format!("w{number}")).write(format!("f{number}"), "x");
+        let landing = repo.spawn(&format!("worktree land w{number} -m {number}"));
+        repo.await_event("session.waiting_for_lock", number + 1);
+        landing
+    };
+    let landings: Vec<_> = (0..5).map(land).collect();
+    assert!(!repo.has("f0"));
+    repo.mflow("unlock --as rival").ok();
+    landings.into_iter().for_each(|landing| drop(landing.finish().ok()));
+    assert_eq!(
+        repo.sh("git log --format=%s --reverse; git status --porcelain").stdout,
+        "start\n0\n1\n2\n3\n4\n"
+    );
+}
+
+#[test]
+fn a_target_that_moves_during_the_check_is_checked_again_and_one_that_is_not_checked_out_lands_too()
+{
+    let repo = repo();
+    create(&repo, "w").write("mine", "x");
+    repo.write_script(repo.outside("bin/sneak"), &format!("ls >> {0}/../seen; cd {0}; test -e theirs || {{ touch theirs; git add theirs; git commit -qm theirs; }}", repo.top.display()));
+    repo.mflow("worktree land w --check sneak").ok();
+    assert!(repo.has("mine") && repo.read("../seen").contains("theirs"));
+
+    repo.at(".mflow/worktrees/w").write("more", "x");
+    repo.sh("git switch -qc elsewhere && mflow worktree land w && git cat-file -e main:more && test ! -e more").ok();
+}
+
+#[test]
+fn a_landing_that_is_killed_is_taken_back() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    worktree.sh("echo staged > new && git add new && echo more >> new").ok();
+    commit(&repo, "a.txt", "moved\n");
+    repo.sh("mkfifo ../started").ok();
+    repo.write_script(
+        repo.outside("bin/hang"),
+        &format!("echo $$ > {}; exec sleep 600", repo.outside("started").display()),
+    );
+    let (before, landing) = (state(&worktree), repo.spawn("worktree land w --check hang"));
+    let check = repo.read("../started").trim().parse().unwrap();
+    repo.mflow("worktree remove w --force").exits(4).says("at work");
+    signal(landing.pid(), Signal::KILL);
+    landing.finish();
+    await_exit(check);
+    repo.mflow("worktree doctor").ok().says("in the middle of a landing");
+    assert_eq!(state(&worktree), before);
+    repo.mflow("worktree land w").ok();
+}
+
+#[test]
+fn a_name_that_is_used_again_starts_from_todays_main_as_does_a_reset() {
+    let repo = repo();
+    commit(&create(&repo, "w"), "old", "x");
+    repo.mflow("worktree remove w --force").ok();
+    commit(&repo, "today", "x");
+    let worktree = create(&repo, "w");
+    assert!(worktree.has("today") && !worktree.has("old"));
+    commit(&repo, "tomorrow", "x");
+    worktree.write("draft", "x");
+    repo.mflow("worktree reset w --force").ok().says("refs/mflow/saved/w-");
+    assert_eq!(state(&worktree), state(&repo));
+
+    std::fs::remove_dir_all(&worktree.top).unwrap();
+    repo.mflow("worktree doctor").exits(1).says("is gone");
+    repo.mflow("worktree remove w").ok();
+    create(&repo, "w");
+}
+
+#[test]
+fn included_files_are_copied_with_their_mode_and_never_committed() {
+    let repo = repo();
+    commit(&repo, ".worktreeinclude", "\u{FEFF}.env\r\n\r\nconfig/*.local\r\n");
+    commit(&repo, ".gitignore", ".env\n");
+    repo.sh("mkdir config && echo hunter2 | tee .env 'config/a [1].local' && chmod 600 .env").ok();
+    let worktree = create(&repo, "w");
+    assert_eq!(worktree.top.join(".env").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    worktree
+        .sh("cat config/* && touch work && git add -A && git commit -qm work")
+        .ok()
+        .says("hunter2");
+    repo.mflow("worktree land w").ok();
+
+    worktree.sh("echo more >> .env && git add -f .env && git commit -qm oops").ok();
+    repo.mflow("worktree land w").exits(4).says(".env");
+    worktree.sh("git reset -q HEAD~").ok();
+    repo.mflow("worktree remove w").exits(4);
+    let saved = repo.mflow("worktree remove w --force --json").ok().data()["saved"].take();
+    assert_eq!(repo.read(format!("{}/.env", saved["copies"].as_str().unwrap())), "hunter2\nmore\n");
+    assert!(!repo.sh("git log --all -p").stdout.contains("hunter2"));
+}
+
+#[test]
+fn commands_and_agents_work_in_a_worktree_by_its_name() {
+    let studio = studio(&[("a", "a\n")]);
+    let worktree = create(&studio.repo, "w");
+    studio
+        .run("--worktree w --mode auto", |model| {
+            (model.edit("a", "a", "b"), model.shell("git status && touch made"))
+        })
+        .0
+        .ok();
+    assert!(worktree.read("a") == "b\n" && worktree.has("made") && studio.repo.read("a") == "a\n");
+    assert_eq!(studio.mflow("--worktree mflow/w log --json").ok().items().len(), 2);
+    studio.repo.write("a", "c\n");
+    assert_eq!(standing(&studio.repo, "w")["overlaps"], json!(["a"]));
+    studio.mflow("run hello --worktree nowhere").exits(2);
+}
