@@ -193,6 +193,17 @@ pub fn section(title: &str, body: &str) -> String {
     if body.is_empty() { String::new() } else { format!("\n{}\n{body}", paint(BOLD, title)) }
 }
 
+pub fn colour_diff(diff: &str) -> String {
+    let style = |line: &str| match line.as_bytes() {
+        [b'#', ..] | [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] => BOLD,
+        [b'@', ..] => DIM,
+        [b'+', ..] => GOOD,
+        [b'-', ..] => BAD,
+        _ => anstyle::Style::new(),
+    };
+    diff.lines().map(|line| paint(style(line), line) + "\n").collect()
+}
+
 pub fn paths(paths: &[String]) -> String {
     text::some_of(paths.iter().map(|path| text::one_line(path)))
 }

@@ -22,6 +22,7 @@ pub struct UserConfig {
     pub models: BTreeMap<Role, String>,
     pub permissions: Permissions,
     pub budget: Limits,
+    pub loops: Loops,
     pub cache: CacheRules,
     pub projects: BTreeMap<PathBuf, ProjectRules>,
 }
@@ -50,6 +51,13 @@ pub struct Permissions {
 #[serde(default, deny_unknown_fields)]
 pub struct ProjectRules {
     pub cache: CacheRules,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Loops {
+    /// A command to run when a loop ends, blocks, pauses itself or needs input.
+    pub notify: Option<String>,
 }
 
 impl UserConfig {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// It holds keys, so it is never stored or logged.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environment(BTreeMap<String, String>);
 
 impl FromIterator<(OsString, OsString)> for Environment {
@@ -61,6 +61,11 @@ impl Environment {
     pub fn without(&self, is_unwanted: impl Fn(&str) -> bool) -> Self {
         let wanted = self.0.iter().filter(|(name, _)| !is_unwanted(name));
         Self(wanted.map(|(name, value)| (name.clone(), value.clone())).collect())
+    }
+
+    /// It can be stored, since the keys can't be had from it.
+    pub fn digest(&self) -> String {
+        blake3::hash(&mflow_coordinator::client::frame(self)).to_string()
     }
 
     pub fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {

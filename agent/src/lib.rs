@@ -7,6 +7,7 @@ mod environment;
 mod harness;
 pub mod install;
 pub mod intercept;
+pub mod loops;
 pub mod mcp;
 pub mod models;
 mod names;

@@ -28,12 +28,14 @@ fn builtin(tool: &str, path: &str) -> Reply {
     )
 }
 
-/// The sum of the peaks of this process's descendants and of `others`, in MiB.
-fn peak_memory(others: &[u32]) -> f64 {
+/// The sum of the peaks of this process's descendants in MiB: with a page that several of them map
+/// counted once, and counted for each.
+fn peak_memory() -> [f64; 2] {
     let own = std::process::id();
-    let family = os::family(own).into_iter().map(|process| process.pid).filter(|pid| *pid != own);
-    let all: std::collections::BTreeSet<_> = family.chain(others.iter().copied()).collect();
-    all.into_iter().map(|pid| memory(pid, "VmHWM")).sum()
+    let family: Vec<_> = os::family(own).into_iter().filter(|process| process.pid != own).collect();
+    let [peak, resident, share] = ["VmHWM", "VmRSS", "Pss"]
+        .map(|field| family.iter().map(|it| memory(it.pid, field)).sum::<f64>());
+    [peak - resident + share, peak]
 }
 
 /// The harnesses run without mflow's hooks, and mflow has to start its coordinator each time.
@@ -45,14 +47,14 @@ pub fn beside_harnesses() {
     let (lab, own) = (Lab::new(MFLOW, &files), Lab::new(MFLOW, &files));
     own.repo.mflow("start").ok();
     let (mut samples, mut peaks) =
-        (Samples::default(), std::collections::BTreeMap::<_, Vec<f64>>::new());
+        (Samples::default(), std::collections::BTreeMap::<_, Vec<[f64; 2]>>::new());
     for _ in 0..ROUNDS {
         own.repo.sh("git checkout -q . && mflow log >/dev/null && mflow stop").ok();
         let script = own.model.script("own", |model: &mut Turn| {
             task().for_each(|(tool, path)| {
                 assert!(!model.reply(builtin(tool, &path)).contains("Next: "))
             });
-            peak_memory(&[])
+            peak_memory()
         });
         samples.time("mflow", || own.mflow(&[], "run SCRIPT:own --mode auto").ok());
         peaks.entry("mflow").or_default().push(script.join().unwrap());
@@ -66,12 +68,15 @@ pub fn beside_harnesses() {
     samples.report();
     for name in ["mflow"].into_iter().chain(FOUR.map(Harness::name)) {
         let peaks = peaks.get_mut(name).unwrap();
-        peaks.sort_by(f64::total_cmp);
-        println!("  {name:52} {:9.1} MiB at its peak", peaks[ROUNDS / 2]);
+        peaks.sort_by(|a, b| a[0].total_cmp(&b[0]));
+        let [once, each] = peaks[ROUNDS / 2];
+        println!(
+            "  {name:52} {once:9.1} MiB at its peak; {each:.1} with shared pages counted in each process"
+        );
     }
 }
 
-fn drive(tools: &mut Tools<'_>) -> f64 {
+fn drive(tools: &mut Tools<'_>) -> [f64; 2] {
     for (tool, path) in task() {
         match tool {
             "read" => assert!(tools.read(&path).contains("value_")),
@@ -79,7 +84,7 @@ fn drive(tools: &mut Tools<'_>) -> f64 {
             _ => assert!(tools.shell(&format!("cksum {path}")).contains(&path)),
         }
     }
-    peak_memory(&[])
+    peak_memory()
 }
 
 /// Every session is under way at once: none gets its first or its last reply before all have asked.

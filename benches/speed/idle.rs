@@ -5,22 +5,7 @@ use std::time::Duration;
 use mflow_testkit::Scratch;
 
 use crate::MFLOW;
-use crate::timing::{memory, source};
-
-/// The nanoseconds for which any of its threads has run.
-fn cpu_time(pid: u32) -> u64 {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    threads
-        .filter_map(|thread| {
-            std::fs::read_to_string(thread.path().join("schedstat"))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse::<u64>()
-                .ok()
-        })
-        .sum()
-}
+use crate::timing::{cpu_time, memory, source};
 
 pub fn run() {
     const WATCHED: Duration = Duration::from_secs(10);

@@ -9,20 +9,25 @@ mod etcd;
 mod hooks;
 mod idle;
 mod leases;
+mod loops;
 mod rooms;
+mod swarms;
 mod timing;
 mod tree;
 
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 10] = [
         ("hooks", hooks::run),
         ("leases", leases::run),
         ("idle", idle::run),
         ("tree", tree::run),
         ("rooms", rooms::run),
         ("sessions", agents::many),
+        ("swarms", swarms::run),
+        ("scheduling", swarms::scheduling),
+        ("loops", loops::run),
         ("harnesses", agents::beside_harnesses),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -80,9 +80,25 @@ pub fn source(lines: usize) -> String {
     std::iter::once("// 0\n".to_owned()).chain((1..lines).map(line)).collect()
 }
 
-/// A field of `/proc/PID/status`, in MiB.
+/// A field of `/proc/PID/status`, or `Pss`, in MiB.
 pub fn memory(pid: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let file = if field == "Pss" { "smaps_rollup" } else { "status" };
+    let status = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_matches([':', '\t', ' ', 'k', 'B']).parse::<f64>().unwrap() / 1024.0
+}
+
+/// The nanoseconds for which any of its threads has run.
+pub fn cpu_time(pid: u32) -> u64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    threads
+        .filter_map(|thread| {
+            std::fs::read_to_string(thread.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<u64>()
+                .ok()
+        })
+        .sum()
 }

@@ -127,6 +127,18 @@ pub fn signal(target: Process, signal: Signal) {
     }
 }
 
+/// Kills all that descends from `keeper`, and waits for that to exit, as it then does.
+pub fn reap(keeper: Process) {
+    let exit = waitpid_any::WaitHandle::open(keeper.pid.cast_signed());
+    if let Some(mut exit) = exit.ok().filter(|_| is_running(keeper)) {
+        family(keeper.pid)
+            .into_iter()
+            .filter(|it| *it != keeper)
+            .for_each(|it| signal(it, Signal::KILL));
+        let _ = exit.wait_timeout(mflow_protocol::limits::PATIENCE);
+    }
+}
+
 pub fn is_running(target: Process) -> bool {
     process(target.pid).is_some_and(|info| info.process == target)
 }

@@ -19,6 +19,8 @@ pub enum Code {
     Incomplete,
     /// A limit of steps, time, tokens or cost was reached.
     Budget,
+    /// It has stopped until a request for approval is answered.
+    Unanswered,
     Usage,
     Limit,
     Config,
@@ -43,6 +45,7 @@ impl Code {
             | Self::Cancelled
             | Self::NotHeld
             | Self::Budget
+            | Self::Unanswered
             | Self::Incomplete => 1,
             Self::Usage | Self::Limit => 2,
             Self::Config | Self::Inactive => 3,

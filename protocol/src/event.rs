@@ -94,6 +94,15 @@ event_kinds! {
     TaskSkipped = "task.skipped",
     TaskCancelled = "task.cancelled",
     WorktreeLanded = "worktree.landed",
+    LoopDrafted = "loop.drafted",
+    LoopSleeping = "loop.sleeping",
+    LoopWorking = "loop.working",
+    LoopNeedsInput = "loop.needs_input",
+    LoopBlocked = "loop.blocked",
+    LoopPaused = "loop.paused",
+    LoopCompleted = "loop.completed",
+    LoopFailed = "loop.failed",
+    LoopStopped = "loop.stopped",
 }
 
 /// An event's facts. Each kind fills the fields that apply to it.

@@ -121,6 +121,9 @@ pub const PROMPT_BYTES: Limit =
 pub const REPLY_BYTES: Limit =
     Limit::new("bytes in a model's reply", 32 * MIB, "check the provider's `base_url`");
 pub const TASKS: Limit = Limit::new("tasks in a plan", 100_000, "split the plan");
+pub const LOOPS: Limit = Limit::new("loops in a repository", 10_000, "delete some");
+pub const SIGNALS: Limit =
+    Limit::new("signals waiting for a loop", 1000, "let it run, or send fewer");
 pub const SUBAGENT_DEPTH: Limit = Limit::new("levels of subagents", 3, "do this part yourself");
 /// How much of a tool's output a model is shown.
 pub const TOOL_OUTPUT_BYTES: usize = 48 * KIB;
@@ -141,6 +144,13 @@ pub const DEFAULT_STEPS: u64 = 200;
 pub const DEFAULT_TIME: Duration = Duration::from_secs(3600);
 pub const DEFAULT_TOKENS: u64 = 20_000_000;
 pub const DEFAULT_DOLLARS: f64 = 20.0;
+pub const RUN_TIME: Duration = Duration::from_secs(30 * 60);
+pub const GOAL_RUNS: u64 = 10;
+pub const DAILY_DOLLARS: f64 = 20.0;
+pub const DAILY_TOKENS: u64 = 50_000_000;
+/// Failures, or runs without progress, in a row that pause a loop.
+pub const LOOP_SETBACKS: u32 = 3;
+pub const KEPT_RUNS: u64 = 20;
 
 pub const KEPT_EVENTS: u64 = 200_000;
 pub const JOURNAL_MIB: u64 = 512;

@@ -9,7 +9,7 @@ use mflow_agent::session::{Driver, Lasting, Record, Settings};
 use mflow_agent::supervisor::{Dollars, Limits, Span};
 use mflow_protocol::{Error, Result};
 
-use super::{SwarmFlags, WorktreeCommand};
+use super::{LoopsCommand, SwarmFlags, WorktreeCommand};
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
@@ -38,6 +38,12 @@ pub enum AgentCommand {
         after_help = "Example:\n  mflow worktree create paging && mflow worktree land paging"
     )]
     Worktree(WorktreeCommand),
+    /// Run objectives on a schedule or a signal, unattended
+    #[command(
+        subcommand,
+        after_help = "Example:\n  mflow loops draft --name green --template ci-repair --check 'cargo test' --allow-edits"
+    )]
+    Loops(LoopsCommand),
     /// Create, drive and inspect sessions
     #[command(
         subcommand,

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agents;
+mod loops;
 mod swarms;
 
 use std::ffi::OsString;
@@ -14,6 +15,7 @@ use mflow_protocol::time::parse_duration;
 use mflow_protocol::{AgentId, EventId};
 
 pub use agents::*;
+pub use loops::*;
 pub use swarms::*;
 
 /// Lets many coding agents work in one repository without losing each other's edits.

@@ -8,6 +8,7 @@ use mflow_coordinator::os;
 use mflow_protocol::{Code, Error, Result, Root, Status, Timestamp, limits};
 use serde::Serialize;
 
+use super::agents::Overview;
 use crate::context::Context;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -39,6 +40,7 @@ pub struct Health {
     pub protection: Protection,
     pub status: Option<Status>,
     pub harnesses: Vec<HarnessHealth>,
+    pub overview: Overview,
     /// What leaves the repository unprotected, or its settings unused.
     pub faults: Vec<Error>,
     pub warnings: Vec<Error>,
@@ -70,6 +72,9 @@ impl Health {
             .hint("delete it once you don't need what it holds")
         }));
 
+        let overview = Overview::of(context);
+        warnings.extend(overview.problems.iter().cloned());
+
         let harnesses = harnesses(context, status.as_ref())?;
         let protection = match harnesses.iter().map(|harness| harness.protection).min() {
             _ if !is_on => Protection::Off,
@@ -77,7 +82,7 @@ impl Health {
             Some(Protection::Protected) => Protection::Protected,
             _ => Protection::Partial,
         };
-        Ok(Self { protection, status, harnesses, faults, warnings })
+        Ok(Self { protection, status, harnesses, overview, faults, warnings })
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::args::Select;
 use crate::context::{Context, has_piped_input};
-use crate::output::{BAD, BOLD, DIM, GOOD, Output, clock, paint, table};
+use crate::output::{DIM, Output, clock, colour_diff, paint, table};
 
 fn selection(context: &Context, select: &Select) -> Result<Selection> {
     Ok(Selection {
@@ -72,17 +72,6 @@ fn print_content(content: &str, out: &mut Output, for_terminal: impl FnOnce(&str
         true => out.say(&for_terminal(&text::printable(&content.replace("\r\n", "\n")))),
         false => out.raw(&text::decode(content)),
     }
-}
-
-fn colour_diff(diff: &str) -> String {
-    let style = |line: &str| match line.as_bytes() {
-        [b'#', ..] | [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] => BOLD,
-        [b'@', ..] => DIM,
-        [b'+', ..] => GOOD,
-        [b'-', ..] => BAD,
-        _ => anstyle::Style::new(),
-    };
-    diff.lines().map(|line| paint(style(line), line) + "\n").collect()
 }
 
 pub fn diff(context: &Context, select: &Select, out: &mut Output) -> Result<u8> {

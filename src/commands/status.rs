@@ -8,7 +8,6 @@ use mflow_protocol::time::format_duration;
 use mflow_protocol::{AgentInfo, Code, Error, Result, Status, Timestamp};
 use serde_json::{Value, json};
 
-use super::agents::isolation;
 use super::health::{HarnessHealth, Health, Protection};
 use super::{locks, room};
 use crate::context::Context;
@@ -18,7 +17,7 @@ fn as_json(context: &Context, health: &Health) -> Value {
     let status = health.status.clone().unwrap_or_default();
     let (leases, waits): (Vec<_>, Vec<_>) =
         status.leases.iter().partition(|lease| lease.token.is_some());
-    json!({
+    let mut data = json!({
         "active": health.protection != Protection::Off,
         "protection": health.protection,
         "root": context.worktree.root(),
@@ -26,14 +25,15 @@ fn as_json(context: &Context, health: &Health) -> Value {
         "coordinator": { "running": health.status.is_some(), "pid": health.status.as_ref().map(|status| status.pid) },
         "harnesses": health.harnesses,
         "agents": status.agents,
-        "isolation": isolation(),
         "leases": leases,
         "waits": waits,
         "leaseCount": status.lease_count,
         "journal": { "bytes": status.journal_bytes, "unresolvedLosses": status.unresolved_losses },
         "room": room::as_json(context, health.status.as_ref()),
         "problems": health.faults.iter().chain(&health.warnings).collect::<Vec<_>>(),
-    })
+    });
+    health.overview.add_to(&mut data);
+    data
 }
 
 fn finish(
@@ -195,9 +195,8 @@ fn problem_section(health: &Health) -> String {
 pub fn status(context: &Context, out: &mut Output) -> Result<u8> {
     let health = Health::of(context)?;
     let details = health.status.as_ref().map(|status| {
-        let isolation = format!("  {}\n", isolation().describe());
         harness_sections(context, &health, false)
-            + &section("Isolation of the built-in agent's commands", &isolation)
+            + &health.overview.sections()
             + &activity_sections(status)
     });
     let text =

@@ -7,6 +7,7 @@ mod losses;
 mod mcp;
 mod mixed;
 mod network;
+mod service;
 mod sessions;
 mod setup;
 mod swarm;

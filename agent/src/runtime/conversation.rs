@@ -1,7 +1,7 @@
 //! What the model sees, folded from the session's log.
 
 use super::estimate_tokens;
-use crate::session::{Entry, Part};
+use crate::session::{Call, Entry, Part};
 
 pub enum Message {
     User(String),
@@ -64,6 +64,21 @@ impl Conversation {
             }
             _ => {}
         }
+    }
+
+    /// The calls of the last reply that have no result, because their turn left to ask.
+    pub fn open_calls(&self) -> Vec<Call> {
+        let (parts, results) = match &self.messages[..] {
+            [.., Message::Assistant { parts, .. }] => (parts, &[][..]),
+            [.., Message::Assistant { parts, .. }, Message::Results(results)] => {
+                (parts, &results[..])
+            }
+            _ => return Vec::new(),
+        };
+        Part::calls_of(parts)
+            .filter(|call| results.iter().all(|result| result.call != call.id))
+            .cloned()
+            .collect()
     }
 
     fn push(&mut self, message: Message) {

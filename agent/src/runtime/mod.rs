@@ -49,6 +49,8 @@ async fn converse(live: &Arc<Live>) -> Result<()> {
     let system = instructions::system_prompt(&live.setup, live.session.parent.is_some());
     let tools = tools::offered(live);
     let (mut conversation, mut continuations) = (Conversation::default(), 0);
+    conversation.catch_up(live)?;
+    tools::run_all(live, &conversation.open_calls()).await?;
     loop {
         conversation.catch_up(live)?;
         let can_shrink = conversation.messages.len() > 1;

@@ -41,9 +41,11 @@ pub fn keep() -> Result<u8, Box<dyn Error>> {
     }
     std::thread::spawn(move || {
         const GRACE: Duration = Duration::from_secs(2);
-        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-        signal_all(Signal::TERM);
-        std::thread::sleep(GRACE);
+        // With no last word, the supervisor has died and its leases are about to be freed.
+        if let Ok(1..) = std::io::copy(&mut std::io::stdin(), &mut std::io::sink()) {
+            signal_all(Signal::TERM);
+            std::thread::sleep(GRACE);
+        }
         signal_all(Signal::KILL);
     });
     Ok(reap(leader))
@@ -81,7 +83,7 @@ fn signal_all(signal: Signal) {
 #[cfg(target_os = "linux")]
 fn confine(rules: &Rules) -> Result<(), Box<dyn Error>> {
     if !rules.protected.is_empty() {
-        super::linux::protect(&rules.protected)?;
+        super::linux::protect(rules)?;
         // The working folder was entered before the mounts, and may lie under one.
         std::env::set_current_dir(std::env::current_dir()?)?;
     }

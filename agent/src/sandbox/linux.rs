@@ -25,13 +25,14 @@ fn existing(paths: &[String]) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Landlock can only allow whole trees, so exceptions inside one are read-only mounts.
-pub fn protect(paths: &[String]) -> Result {
+pub fn protect(rules: &Rules) -> Result {
     os::unshare_mounts()?;
     rustix::mount::mount_change(
         "/",
         MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM,
     )?;
-    existing(paths).try_for_each(|path| mount_read_only(&path))
+    existing(&rules.exposed).try_for_each(|path| rustix::mount::mount_bind(&path, &path))?;
+    existing(&rules.protected).try_for_each(|path| mount_read_only(&path))
 }
 
 fn mount_read_only(path: &Path) -> Result {

@@ -99,8 +99,11 @@ impl Kept {
         }
     }
 
-    pub fn end(&mut self) {
-        self.lifeline = None;
+    /// Unlike this process's death, it leaves the command a moment to clean up.
+    pub async fn end(&mut self) {
+        if let Some(mut lifeline) = self.lifeline.take() {
+            let _ = lifeline.write_all(b"\n").await;
+        }
     }
 
     /// The command's exit status, as a shell gives it, once nothing that it started is left.

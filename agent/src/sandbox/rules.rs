@@ -16,6 +16,8 @@ pub enum Reach {
     Look,
     /// Reads anything, and writes build output.
     Verify,
+    /// Anything but the repository, whose build output is again open. It needs mounts.
+    Outside,
     Develop {
         git: bool,
         network: bool,
@@ -28,6 +30,8 @@ pub struct Rules {
     pub writable: Vec<String>,
     /// Exceptions inside `writable`.
     pub protected: Vec<String>,
+    /// Exceptions inside `protected`.
+    pub exposed: Vec<String>,
     pub network: bool,
     /// Through one, a command could have the coordinator or another server write for it.
     pub local_sockets: bool,
@@ -72,7 +76,7 @@ impl Rules {
         let mut readable = vec![PathBuf::from("/")];
         let mut writable: Vec<_> =
             DEVICES.iter().map(PathBuf::from).chain([scratch.into()]).collect();
-        let mut protected = Vec::new();
+        let (mut protected, mut exposed) = (Vec::new(), Vec::new());
         match reach {
             Reach::Look => {
                 readable = SYSTEM.iter().map(PathBuf::from).chain([top.clone()]).collect();
@@ -82,6 +86,11 @@ impl Rules {
                 readable.extend(environment.config_home().map(|config| config.join("git")));
             }
             Reach::Verify => writable.extend(build_output(top)),
+            Reach::Outside => {
+                writable = vec![PathBuf::from("/")];
+                protected.extend([top.clone()].into_iter().chain(worktree.git_common.clone()));
+                exposed.extend(build_output(top));
+            }
             Reach::Develop { git, .. } => {
                 writable.push(top.clone());
                 writable.extend(CACHES.iter().filter_map(|name| in_home(name.as_ref())));
@@ -114,7 +123,8 @@ impl Rules {
             readable: encode(readable),
             writable: encode(writable),
             protected: encode(protected),
-            network: matches!(reach, Reach::Develop { network: true, .. }),
+            exposed: encode(exposed),
+            network: matches!(reach, Reach::Outside | Reach::Develop { network: true, .. }),
             local_sockets: matches!(reach, Reach::Develop { .. }),
         }
     }

@@ -55,6 +55,13 @@ impl Db<'_> {
         self.rows("SELECT json FROM approvals ORDER BY json ->> 'time'", [], |row| json_at(row, 0))
     }
 
+    pub fn has_unanswered(&self, session: &str) -> Result<bool> {
+        Ok(self
+            .approvals()?
+            .iter()
+            .any(|approval| approval.session == session && approval.answer.is_none()))
+    }
+
     pub fn grant(&self, session: Option<&str>, action: &str) -> Result<Grant> {
         let grant = Grant {
             id: new_id("gra"),
@@ -72,7 +79,12 @@ impl Db<'_> {
 }
 
 impl Store {
+    /// The session's request for this action, which it may have made in an earlier turn.
     pub fn ask(&self, session: &str, action: String, preview: String) -> Result<Approval> {
+        let mut earlier = self.read(|db| db.approvals())?.into_iter();
+        if let Some(same) = earlier.find(|it| it.session == session && it.action == action) {
+            return Ok(same);
+        }
         let approval = Approval {
             id: new_id("apr"),
             session: session.to_owned(),
@@ -129,6 +141,7 @@ impl Store {
                 _ => {}
             }
             approval.answer = Some(answer);
+            db.wake_loop_of(session.top_id())?;
             db.save_approval(&approval).map(|()| (approval, session))
         })
     }

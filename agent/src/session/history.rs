@@ -33,6 +33,14 @@ fn record(row: &rusqlite::Row<'_>) -> rusqlite::Result<Record> {
 }
 
 impl Db<'_> {
+    /// With its subagents.
+    pub fn delete_session(&self, id: &str) -> Result<()> {
+        let session = self.find(id)?;
+        session.check_not_busy()?;
+        self.run(&format!("DELETE FROM sessions WHERE id IN ({FAMILY})"), [session.agent.as_str()])
+            .map(drop)
+    }
+
     pub fn records(&self, session: &str, after: u64, before: Option<u64>) -> Result<Vec<Record>> {
         let sql = "SELECT * FROM entries WHERE session = ? AND position > ? AND position < ? ORDER BY position";
         self.rows(sql, (session, after, before.unwrap_or(i64::MAX as u64)), record)
@@ -56,10 +64,17 @@ impl Store {
 
     /// At any depth, each after its parent.
     pub fn subagents(&self, session: &Session) -> Result<Vec<Session>> {
+        self.subagents_unchecked(session)?
+            .into_iter()
+            .map(|subagent| self.checked(subagent))
+            .collect()
+    }
+
+    pub(super) fn subagents_unchecked(&self, session: &Session) -> Result<Vec<Session>> {
         let sql = format!(
             "SELECT json FROM sessions WHERE id IN ({FAMILY}) AND agent != ?1 ORDER BY agent"
         );
-        self.sessions(&sql, [session.agent.as_str()])
+        self.read(|db| db.rows(&sql, [session.agent.as_str()], |row| json_at(row, 0)))
     }
 
     fn sessions(&self, sql: &str, params: impl rusqlite::Params) -> Result<Vec<Session>> {
@@ -161,18 +176,5 @@ impl Store {
             db.save(&fork)
         })?;
         Ok(fork)
-    }
-
-    /// With its subagents.
-    pub fn delete(&self, id: &str) -> Result<()> {
-        self.write(|db| {
-            let session = db.find(id)?;
-            session.check_not_busy()?;
-            db.run(
-                &format!("DELETE FROM sessions WHERE id IN ({FAMILY})"),
-                [session.agent.as_str()],
-            )
-            .map(drop)
-        })
     }
 }

@@ -171,11 +171,24 @@ pub struct Turn {
     /// Somebody may answer a request for approval. Otherwise it is denied.
     pub may_ask: bool,
     pub is_cancelling: bool,
+    /// The hash of the environment with which the supervisor may take it over.
+    pub environment: Option<String>,
+    /// Those of its commands, which must be gone before it is closed.
+    pub keepers: Vec<Process>,
 }
 
 impl Session {
     pub fn new(worktree: Root, folder: Root, settings: Settings, now: Timestamp) -> Self {
-        let id = new_id("ses");
+        Self::with_id(new_id("ses"), worktree, folder, settings, now)
+    }
+
+    pub fn with_id(
+        id: String,
+        worktree: Root,
+        folder: Root,
+        settings: Settings,
+        now: Timestamp,
+    ) -> Self {
         Self {
             agent: format!("mflow:{id}").parse().expect("it is short and not empty"),
             id,
@@ -220,6 +233,13 @@ impl Session {
             session: Some(self.id.clone()),
             ..EventData::default()
         }
+    }
+
+    /// Whose name its model's edits have in the journal.
+    pub fn author(&self) -> String {
+        self.native
+            .as_ref()
+            .map_or_else(|| self.agent.as_str().to_owned(), |id| format!("{}:{id}", self.driver()))
     }
 
     pub fn driver(&self) -> Driver {

@@ -41,7 +41,21 @@ CREATE TABLE grants (
 );
 CREATE INDEX grants_by_action ON grants (action);
 
--- Swarms, worktrees, loops and their runs.
+-- `wake`, `scheduled` and `session` repeat what a daemon looks for in `json`.
+CREATE TABLE loops (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    state TEXT NOT NULL,
+    wake INTEGER,
+    scheduled INTEGER,
+    session TEXT,
+    json TEXT NOT NULL
+);
+CREATE INDEX loops_by_wake ON loops (wake);
+CREATE INDEX loops_by_scheduling ON loops (scheduled);
+CREATE INDEX loops_by_session ON loops (session) WHERE session IS NOT NULL;
+
+-- Swarms and their tasks, worktrees, and the runs of loops.
 CREATE TABLE documents (
     kind TEXT NOT NULL,
     key TEXT NOT NULL,

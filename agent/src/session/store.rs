@@ -96,6 +96,14 @@ impl Store {
         if !is_abandoned(&session) {
             return Ok(session);
         }
+        for subagent in self.subagents_unchecked(&session)?.iter().chain([&session]) {
+            subagent
+                .turn
+                .iter()
+                .filter(|_| is_abandoned(subagent))
+                .flat_map(|turn| &turn.keepers)
+                .for_each(|keeper| os::reap(*keeper));
+        }
         self.update(&session.id, |db, session| {
             let error = Error::new(Code::Incomplete, "the turn was interrupted: its process ended")
                 .hint(format!("`mflow session send {} continue` resumes it", session.id));
@@ -124,8 +132,14 @@ impl Store {
             session.check_not_busy()?;
             (session.settings.harness, session.archived) = (settings.harness, false);
             session.settings.model.clone_from(&settings.model);
-            session.turn =
-                Some(Turn { runner: os::own_process(), settings, may_ask, is_cancelling: false });
+            session.turn = Some(Turn {
+                runner: os::own_process(),
+                settings,
+                may_ask,
+                is_cancelling: false,
+                environment: None,
+                keepers: Vec::new(),
+            });
             session.turn_start = db.last_position()?;
             db.append(session, Entry::State { state: State::Queued, detail: None, error: None })?;
             Ok(session.clone())
@@ -233,10 +247,14 @@ impl Db<'_> {
     }
 
     /// Answers the calls that have no result, since a provider takes no conversation that has any.
-    pub(super) fn close_calls(&self, session: &mut Session) -> Result<Vec<Record>> {
+    pub fn close_calls(&self, session: &mut Session) -> Result<Vec<Record>> {
         const OUTPUT: &str = "This call was interrupted. It may or may not have taken effect; check before you repeat it.";
         let mut open: Vec<(String, String)> = Vec::new();
-        for record in self.records(&session.id, session.turn_start, None)? {
+        let sql = "SELECT position - 1 FROM entries WHERE session = ? AND json ->> 'event' = 'message.assistant' ORDER BY position DESC LIMIT 1";
+        let last_reply: Option<u64> = self.rows(sql, [&session.id], |row| row.get(0))?.pop();
+        for record in
+            self.records(&session.id, last_reply.unwrap_or(u64::MAX).min(session.turn_start), None)?
+        {
             match record.entry {
                 Entry::Reply { parts, .. } => {
                     open.extend(
@@ -260,14 +278,19 @@ impl Db<'_> {
     }
 
     pub fn close_turn(&self, session: &mut Session, error: Option<Error>) -> Result<Vec<Record>> {
-        let mut records = if error.is_some() { self.close_calls(session)? } else { Vec::new() };
         let state = match error.as_ref().map(|error| error.code) {
             None => State::Completed,
-            Some(Code::Cancelled) => State::Cancelled,
+            Some(Code::Unanswered) if session.parent.is_none() => State::WaitingForInput,
+            Some(Code::Cancelled | Code::Unanswered) => State::Cancelled,
             Some(_) => State::Failed,
         };
+        // One that has left to ask keeps its request and its calls, which the next turn takes up.
+        let is_over = state != State::WaitingForInput;
+        let mut records =
+            if is_over && error.is_some() { self.close_calls(session)? } else { Vec::new() };
         records.push(self.append(session, Entry::State { state, detail: None, error })?);
         session.turn = None;
-        self.run("DELETE FROM approvals WHERE session = ?", [&session.id]).map(|_| records)
+        self.run("DELETE FROM approvals WHERE session = ? AND ?", (&session.id, is_over))
+            .map(|_| records)
     }
 }

@@ -16,9 +16,10 @@ pub struct Setback {
 }
 
 impl Live {
-    /// Its output, and whether it succeeded. It is confined only if the session may not write.
+    /// Its output and exit status. It is the user's own, so a read-only session keeps it only from the repository.
     pub async fn command(self: &Arc<Self>, tool: &str, command: &str) -> Result<(String, i32)> {
-        let reach = (!self.setup.policy.may_write()).then_some(Reach::Verify);
+        let reach = (!self.setup.policy.may_write())
+            .then(|| if self.isolation().settings { Reach::Outside } else { Reach::Verify });
         if reach.is_some() && !self.isolation().confined {
             return Err(Error::refused(
                 "commands can't be confined on this machine, so none can run read-only",

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use mflow_coordinator::client::{Client, Launcher};
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{Error, EventId, EventKind, Request, Result, limits};
+use mflow_protocol::{Error, EventData, EventId, EventKind, Request, Result, limits};
 
 use super::{Follower, Setup};
-use crate::session::{Answer, Approval, Entry, Record, Session, Store};
+use crate::session::{Answer, Approval, Entry, Record, Session, State, Store};
 
 pub struct Control {
     pub store: std::sync::Arc<Store>,
@@ -25,8 +25,8 @@ impl Control {
         Client::new(self.worktree.clone(), self.launcher.clone())
     }
 
-    fn post(&self, kind: EventKind, session: &Session) -> Result<()> {
-        self.client().ask::<EventId>(&Request::Post(vec![(kind, session.event_data())])).map(drop)
+    pub fn post(&self, kind: EventKind, data: EventData) -> Result<()> {
+        self.client().ask::<EventId>(&Request::Post(vec![(kind, data)])).map(drop)
     }
 
     /// Logs the prompt, and makes this process the turn's runner.
@@ -39,25 +39,30 @@ impl Control {
     ) -> Result<Session> {
         self.store.open_turn(&session.id, setup.settings.clone(), may_ask)?;
         let message = setup.secrets.scrub(Entry::Message { text: prompt.to_owned() });
-        self.store
-            .update(&session.id, |db, session| db.append(session, message).map(|_| session.clone()))
+        self.store.update(&session.id, |db, session| {
+            db.close_calls(session)?;
+            db.append(session, message).map(|_| session.clone())
+        })
     }
 
     /// Returns once the session's processes are gone and its leases are free.
     pub fn cancel(&self, name: &str) -> Result<Session> {
-        let session = self.store.update(&self.store.session(name)?.id, |_, session| {
+        let session = self.store.update(&self.store.session(name)?.id, |db, session| {
+            if session.state == State::WaitingForInput {
+                db.close_turn(session, Some(super::cancelled()))?;
+            }
             session.turn.iter_mut().for_each(|turn| turn.is_cancelling = true);
             Ok(session.clone())
         })?;
         if session.turn.is_some() {
-            self.post(EventKind::SessionCancelling, &session)?;
+            self.post(EventKind::SessionCancelling, session.event_data())?;
         }
         self.follow(&session.id, None, Some(limits::PATIENCE), |_| {})
     }
 
     pub fn answer(&self, name: Option<&str>, answer: Answer) -> Result<Approval> {
         let (approval, session) = self.store.answer(name, answer)?;
-        self.post(EventKind::SessionAnswered, &session).map(|()| approval)
+        self.post(EventKind::SessionAnswered, session.event_data()).map(|()| approval)
     }
 
     /// Waits until the session has no turn under way, or `patience` runs out. With `after`, it shows
@@ -94,7 +99,7 @@ impl Control {
                 continue;
             };
             // A runner that dies before its first call has no agent whose end would be an event.
-            let has_no_agent = session.state == crate::session::State::Queued || turn.is_cancelling;
+            let has_no_agent = session.state == State::Queued || turn.is_cancelling;
             let soon = has_no_agent.then(|| Instant::now() + Duration::from_secs(1));
             let is_about_it = |event: &mflow_protocol::Event| {
                 event.data.agent.as_ref().is_some_and(|agent| session.agent.covers(agent))

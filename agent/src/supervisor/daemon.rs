@@ -1,4 +1,4 @@
-//! `mflow supervisor`: runs the turns that are handed to it, and leaves when it has none.
+//! `mflow supervisor`: runs the turns and loops that are handed to it, and leaves when it has none.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -18,40 +18,69 @@ use tokio::task::JoinSet;
 use super::control::Control;
 use super::{Live, Setup, Supervisor};
 use crate::Environment;
+use crate::loops::Runner;
 use crate::session::Session;
 
 const ENDPOINT: Endpoint = Endpoint { socket: "supervisor.socket", address: "supervisor.address" };
 
-/// Only what can't be stored. The turn itself is in the store, which a confined command can't write.
+/// Only what can't be stored. A confined command can reach this socket but can't write the store,
+/// so the store must have the work, and the hash of the environment that is meant for it.
 #[derive(Serialize, Deserialize)]
-struct Handover {
-    session: String,
-    environment: Environment,
+#[serde(rename_all = "snake_case")]
+enum Handover {
+    Turn(String, Environment),
+    Loop(String, Environment),
+    NoLoops,
 }
 
 impl Control {
     /// Gives an open turn to the supervisor, which is started if need be. If that fails, so does the turn.
     pub fn hand_over(&self, session: &Session, environment: &Environment) -> Result<()> {
+        self.store.update(&session.id, |_, session| {
+            session.turn.iter_mut().for_each(|turn| turn.environment = Some(environment.digest()));
+            Ok(())
+        })?;
+        self.tell_supervisor(&Handover::Turn(session.id.clone(), environment.clone())).or_else(
+            |error| {
+                self.store.update(&session.id, |db, session| {
+                    db.close_turn(session, Some(error.clone()))
+                })?;
+                Err(error)
+            },
+        )
+    }
+
+    pub fn hand_over_loop(&self, id: &str, environment: &Environment) -> Result<()> {
+        self.store.update_loop(id, |_, it| Ok(it.environment.replace(environment.digest())))?;
+        self.tell_supervisor(&Handover::Loop(id.to_owned(), environment.clone()))
+    }
+
+    /// Runs that are under way go on to their end.
+    pub fn take_back_loops(&self) -> Result<()> {
+        self.reach_supervisor()
+            .and_then(|stream| exchange(stream, &frame(&Handover::NoLoops)))
+            .unwrap_or(Ok(()))
+    }
+
+    fn reach_supervisor(&self) -> Option<UnixStream> {
+        ENDPOINT.reach(&self.worktree.state, |path| UnixStream::connect(path))
+    }
+
+    fn tell_supervisor(&self, handover: &Handover) -> Result<()> {
         const MOST_ATTEMPTS: usize = 10;
-        let request =
-            frame(&Handover { session: session.id.clone(), environment: environment.clone() });
-        let attempt = |_| {
-            let reach = || ENDPOINT.reach(&self.worktree.state, |path| UnixStream::connect(path));
-            match self.launcher.start("supervisor", "supervisor-start.lock", &self.worktree, reach)
-            {
-                Ok(stream) => exchange(stream, &request),
-                Err(error) => Some(Err(error)),
-            }
+        let attempt = |_| match self.launcher.start(
+            "supervisor",
+            "supervisor-start.lock",
+            &self.worktree,
+            || self.reach_supervisor(),
+        ) {
+            Ok(stream) => exchange(stream, &frame(handover)),
+            Err(error) => Some(Err(error)),
         };
         // One that was just leaving hangs up, and the next attempt starts another.
-        let handed = (0..MOST_ATTEMPTS)
+        (0..MOST_ATTEMPTS)
             .find_map(attempt)
-            .unwrap_or_else(|| Err(Error::unavailable("the supervisor doesn't answer")));
-        handed.or_else(|error| {
-            self.store
-                .update(&session.id, |db, session| db.close_turn(session, Some(error.clone())))?;
-            Err(error)
-        })
+            .unwrap_or_else(|| Err(Error::unavailable("the supervisor doesn't answer")))
     }
 }
 
@@ -70,38 +99,54 @@ pub fn run(
     temp: &Path,
     ready: impl FnOnce(),
 ) -> Result<()> {
-    const IDLE_EXIT: Duration = Duration::from_secs(5);
     let mut lock = open_lock(&worktree.state, "supervisor.lock")?;
     let _only_one = lock.write().map_err(|error| {
         Error::unavailable(format!("can't lock the supervisor's file: {error}"))
     })?;
-    let supervisor = Supervisor::start(worktree, launcher, limits::RUNNING_SESSIONS)?;
+    // The worktree that it was started from may be removed while it runs.
+    let main = Some(Worktree::at(worktree.main()))
+        .filter(|main| main.state == worktree.state)
+        .unwrap_or(worktree);
+    let supervisor = Supervisor::start(main, launcher, limits::RUNNING_SESSIONS)?;
+    let loops = Arc::new(Runner::for_handed_loops(Arc::clone(&supervisor)));
     supervisor.block_on(async {
         let socket = Socket::bind(ENDPOINT, &supervisor.worktree.state, temp)?;
         ready();
-        let mut turns = JoinSet::new();
-        loop {
-            tokio::select! {
-                Ok((stream, _)) = socket.listener.accept() => drop(turns.spawn(serve(Arc::clone(&supervisor), stream))),
-                Some(_) = turns.join_next() => {}
-                () = tokio::time::sleep(IDLE_EXIT), if turns.is_empty() => break,
-                _ = supervisor.stop.wait() => break,
-            }
-        }
-        drop(socket);
-        while turns.join_next().await.is_some() {}
-        Ok(())
+        tokio::join!(accept(&loops, socket), loops.serve(true)).1
     })?
 }
 
-async fn serve(supervisor: Arc<Supervisor>, mut stream: tokio::net::UnixStream) {
-    let (mut line, mut reader) = (
-        String::new(),
-        tokio::io::BufReader::new((&mut stream).take(limits::CONFIG_BYTES.most as u64)),
-    );
+async fn accept(loops: &Arc<Runner>, socket: Socket) {
+    const IDLE_EXIT: Duration = Duration::from_secs(5);
+    let (supervisor, mut turns) = (&loops.supervisor, JoinSet::new());
+    loop {
+        let changed = supervisor.loops_changed.notified();
+        tokio::select! {
+            Ok((stream, _)) = socket.listener.accept() => drop(turns.spawn(serve(Arc::clone(loops), stream))),
+            Some(_) = turns.join_next() => {}
+            () = changed => {}
+            () = tokio::time::sleep(IDLE_EXIT), if turns.is_empty() && loops.is_idle() => supervisor.stop.because(super::cancelled()),
+            _ = supervisor.stop.wait() => break,
+        }
+        if supervisor.stop.cause().is_some() {
+            break;
+        }
+    }
+    drop(socket);
+    while turns.join_next().await.is_some() {}
+}
+
+async fn serve(loops: Arc<Runner>, mut stream: tokio::net::UnixStream) {
+    let mut line = String::new();
+    let mut reader =
+        tokio::io::BufReader::new((&mut stream).take(limits::CONFIG_BYTES.most as u64));
     let _ = tokio::time::timeout(limits::PATIENCE, reader.read_line(&mut line)).await;
-    let Ok(handover) = serde_json::from_str(&line) else { return };
-    let live = adopt(&supervisor, handover);
+    let live = match serde_json::from_str(&line) {
+        Ok(Handover::Turn(session, environment)) => adopt(&loops.supervisor, &session, environment),
+        Ok(Handover::Loop(id, environment)) => loops.take_over(&id, environment).map(|()| None),
+        Ok(Handover::NoLoops) => loops.give_back().map(|()| None),
+        Err(_) => return,
+    };
     // If the sender is gone, the turn is still wanted.
     let _ = stream.write_all(&frame(&live.as_ref().map(drop))).await;
     drop(stream);
@@ -111,21 +156,21 @@ async fn serve(supervisor: Arc<Supervisor>, mut stream: tokio::net::UnixStream) 
     }
 }
 
-/// `None` if this process has the turn already.
+/// `None` if the turn is not there for the taking, as when this process has it already.
 fn adopt(
     supervisor: &Arc<Supervisor>,
-    Handover { session, environment }: Handover,
+    id: &str,
+    environment: Environment,
 ) -> Result<Option<Arc<Live>>> {
-    let adopted = supervisor.store.update(&session, |_, session| {
+    let adopted = supervisor.store.update(id, |_, session| {
         let snapshot = session.clone();
-        let is_queued = session.state == crate::session::State::Queued;
         let Some(turn) =
-            session.turn.as_mut().filter(|turn| is_queued && turn.runner != os::own_process())
+            session.turn.as_mut().filter(|turn| turn.environment == Some(environment.digest()))
         else {
             return Ok(None);
         };
         let setup = Setup::new(&snapshot, turn.settings.clone(), environment.into())?;
-        turn.runner = os::own_process();
+        (turn.runner, turn.environment) = (os::own_process(), None);
         Ok(Some((session.clone(), setup)))
     })?;
     Ok(adopted

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::{Code, Place, Request, Result, Root};
 
 use super::{Live, Supervisor, to_the_end};
@@ -62,10 +63,14 @@ impl Supervisor {
     pub async fn worktree_named(
         &self,
         name: String,
+        from: &Root,
         environment: &Environment,
     ) -> Result<(Root, bool)> {
-        let (worktrees, installer, mut client) =
-            (self.worktrees()?, Installer::new(&self.program(), environment)?, self.client());
+        let (worktrees, installer, mut client) = (
+            Worktrees::new(Arc::clone(&self.store), Worktree::at(&from.to_path()))?,
+            Installer::new(&self.program(), environment)?,
+            self.client(),
+        );
         to_the_end(move || {
             if worktrees.get(&name)?.is_some() {
                 worktrees.repair()?;

@@ -1,21 +1,23 @@
 //! A session while this process runs it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use mflow_coordinator::os;
 use mflow_protocol::{Agent, Code, Error, EventData, EventKind, Milestone, Result, limits};
+use tokio::process::{ChildStderr, ChildStdout};
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 use super::claims::Claims;
 use super::status::Status;
 use super::{Budget, Limits, Listener, Setup, Stop, Supervisor, Ticket, cancelled, drivers};
+use crate::Environment;
 use crate::intercept::Gate;
 use crate::permissions::Profile;
 use crate::runtime::provider::Delta;
-use crate::sandbox::Isolation;
+use crate::sandbox::{Isolation, Kept};
 use crate::session::{Entry, Record, Session, Settings, State, headline};
 
 /// What a session runs under.
@@ -25,6 +27,8 @@ pub struct Terms {
     /// One that it shares with others, on top of its own limits.
     pub budget: Option<Arc<Budget>>,
     pub stop: Stop,
+    /// A request for approval ends the turn, which nobody is there to answer, and a later one goes on.
+    pub leaves_to_ask: bool,
 }
 
 pub struct Live {
@@ -39,6 +43,8 @@ pub struct Live {
     pub(super) status: Mutex<Status>,
     pub(super) claims: Arc<Claims>,
     pub(super) answered: Notify,
+    /// What ends the top session's turn, if that leaves to ask.
+    pub(super) leave: Option<Stop>,
     listener: Arc<dyn Listener>,
     home: Option<PathBuf>,
     scratch: OnceLock<tempfile::TempDir>,
@@ -52,18 +58,28 @@ impl Supervisor {
             ticket: self.slots.ticket(0).into(),
             budget: None,
             stop: self.stop.clone(),
+            leaves_to_ask: false,
         }
     }
 
     /// Takes up a session whose turn is open, with this process as its runner.
     pub fn attend(self: &Arc<Self>, session: Session, setup: Setup, terms: Terms) -> Arc<Live> {
         let agent = own_agent(&session);
-        self.attend_under(Claims::new(agent, &setup), session, setup, terms)
+        let stop = terms.stop.child();
+        let leave = terms.leaves_to_ask.then(|| stop.clone());
+        self.attend_under(
+            Claims::new(agent, &setup),
+            leave,
+            session,
+            setup,
+            Terms { stop, ..terms },
+        )
     }
 
     fn attend_under(
         self: &Arc<Self>,
         claims: Arc<Claims>,
+        leave: Option<Stop>,
         session: Session,
         setup: Setup,
         terms: Terms,
@@ -76,6 +92,7 @@ impl Supervisor {
             ticket: terms.ticket,
             status: Mutex::default(),
             claims,
+            leave,
             answered: Notify::new(),
             listener: terms.listener,
             home: setup.environment.home(),
@@ -125,6 +142,7 @@ impl Live {
     async fn end(self: &Arc<Self>, error: Option<Error>) -> Result<()> {
         const RETRY: Duration = Duration::from_millis(100);
         self.threads.close();
+        self.close_status();
         // Ending the agent also ends the waits of its threads, but one may be just about to begin.
         let mut is_last = false;
         while !is_last {
@@ -139,7 +157,6 @@ impl Live {
         supervisor
             .lives
             .retain(|_, live| live.strong_count() > 0 && !std::ptr::eq(live.as_ptr(), &**self));
-        self.close_status();
         let records = supervisor
             .store
             .update(&self.session.id, |db, session| db.close_turn(session, error))?;
@@ -184,9 +201,16 @@ impl Live {
             ticket: self.supervisor.slots.ticket(u64::MAX).into(),
             budget: Some(Arc::clone(&self.budget)),
             stop: self.stop.clone(),
+            leaves_to_ask: false,
         };
         let child = store.open_turn(&child.id, settings, self.may_ask())?;
-        Ok(self.supervisor.attend_under(Arc::clone(&self.claims), child, setup, terms))
+        Ok(self.supervisor.attend_under(
+            Arc::clone(&self.claims),
+            self.leave.clone(),
+            child,
+            setup,
+            terms,
+        ))
     }
 
     pub(super) fn may_ask(&self) -> bool {
@@ -274,6 +298,23 @@ impl Live {
             launcher: &self.supervisor.launcher,
             wait: limits::PARKING,
         }
+    }
+
+    /// A keeper that is on record before it has its order, so that it is found if this process dies.
+    pub fn spawn(
+        &self,
+        folder: &Path,
+        environment: &Environment,
+    ) -> Result<(Kept, ChildStdout, ChildStderr)> {
+        let spawned = Kept::spawn(self.supervisor.program(), folder, environment)?;
+        self.supervisor.store.update(&self.session.id, |_, session| {
+            if let Some(turn) = &mut session.turn {
+                turn.keepers.retain(|keeper| os::is_running(*keeper));
+                turn.keepers.extend(spawned.0.pid().and_then(os::process).map(|info| info.process));
+            }
+            Ok(())
+        })?;
+        Ok(spawned)
     }
 
     pub fn isolation(&self) -> Isolation {

@@ -56,6 +56,7 @@ pub struct Supervisor {
     /// Stops every session of this process.
     pub stop: Stop,
     pub(crate) provider: Box<dyn Provider>,
+    pub(crate) loops_changed: tokio::sync::Notify,
     launcher: Launcher,
     bus: Bus,
     /// By their own agent, and by those of the harnesses that they run.
@@ -82,6 +83,7 @@ impl Supervisor {
                 slots,
                 stop: Stop::default(),
                 provider,
+                loops_changed: Default::default(),
                 launcher,
                 bus,
                 lives: DashMap::new(),
@@ -111,6 +113,15 @@ impl Supervisor {
     }
 
     fn hear(&self, event: &Event) {
+        // An agent that ends may be the run of a daemon that has died.
+        let is_own_end = event.kind == EventKind::SessionEnded
+            && event.data.agent.as_ref().and_then(AgentId::harness) == Some("mflow");
+        if is_own_end
+            || event.kind == EventKind::SessionAnswered
+            || event.kind.name().starts_with("loop.")
+        {
+            self.loops_changed.notify_waiters();
+        }
         let Some(agent) = &event.data.agent else { return };
         if let (EventKind::SessionStarted, [sponsor]) = (event.kind, &event.data.others[..])
             && let Some(live) = self.live_of(sponsor)

@@ -1,10 +1,10 @@
 //! Whether a tool may go ahead: by the policy, by a grant, or by asking.
 
-use mflow_protocol::{Error, Result};
+use mflow_protocol::{Code, Error, Result};
 
 use super::Live;
 use crate::permissions::{Deed, Ruling};
-use crate::session::{Answer, Entry, State};
+use crate::session::{Answer, Approval, Entry, State};
 
 impl Live {
     pub async fn permit(&self, deed: Deed, mut action: String, mut preview: String) -> Result<()> {
@@ -28,14 +28,28 @@ impl Live {
             }
             Ruling::Ask => {}
         }
-        let id = store.ask(&self.session.id, action.clone(), preview.clone())?.id;
-        self.enter(State::WaitingForApproval, Some(action.clone()))?;
-        self.log(Entry::Asked { id: id.clone(), action, preview })?;
+        // A turn that leaves to ask comes back with new subagents, so the request is the top session's.
+        let asker = if self.leave.is_some() { self.session.top_id() } else { &self.session.id };
+        let Approval { id, answer: earlier, .. } =
+            store.ask(asker, action.clone(), preview.clone())?;
+        if earlier.is_none() {
+            self.enter(State::WaitingForApproval, Some(action.clone()))?;
+            self.log(Entry::Asked { id: id.clone(), action: action.clone(), preview })?;
+        }
         let answer = loop {
             let answered = self.answered.notified();
-            match store.take_answer(&id)? {
-                Some(answer) => break answer,
-                None => self.unless_stopped(answered).await?,
+            match (store.take_answer(&id)?, &self.leave) {
+                (Some(answer), _) => break answer,
+                (None, Some(leave)) => {
+                    let asked = Error::new(
+                        Code::Unanswered,
+                        format!("`mflow approve {id}` lets it {action}"),
+                    )
+                    .hint("answer that, or add --deny");
+                    leave.because(asked.clone());
+                    return Err(asked);
+                }
+                (None, None) => self.unless_stopped(answered).await?,
             }
         };
         self.log(Entry::Answered { id, answer: answer.clone() })?;

@@ -60,6 +60,11 @@ impl Live {
         self.status().is_closed = true;
     }
 
+    /// Whether that is what it was doing when its turn ended.
+    pub fn was_waiting_for_lock(&self) -> bool {
+        matches!(self.status().logged, Some((State::WaitingForLock, _)))
+    }
+
     /// `work` runs to its end even if the log can't be written.
     pub async fn while_delegating<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let began = self.change_status(|status| status.subagents += 1);

@@ -46,7 +46,7 @@ struct Written {
     max_cost: Option<Dollars>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Prompt(String),

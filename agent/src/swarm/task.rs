@@ -54,6 +54,7 @@ impl Swarm<'_> {
             ticket: Arc::clone(ticket),
             budget: Some(Arc::clone(&self.budget)),
             stop: supervisor.stop.clone(),
+            leaves_to_ask: false,
         };
         let live = supervisor.attend(session, setup, terms);
         let done = live.conduct(self.work(&live, task, is_resumed, report)).await;
@@ -81,8 +82,10 @@ impl Swarm<'_> {
             .to_owned();
         report.worktree = Some(name.clone());
         self.save(report)?;
-        let (root, is_new) =
-            self.supervisor.worktree_named(name, &self.options.environment).await?;
+        let (root, is_new) = self
+            .supervisor
+            .worktree_named(name, &self.supervisor.worktree.root(), &self.options.environment)
+            .await?;
         report.has_worked &= !is_new;
         Ok(root)
     }
@@ -184,11 +187,8 @@ async fn commit(live: &Arc<Live>, message: String) -> Result<()> {
     if live.supervisor.store.summary(&session, 0)?.files.is_empty() {
         return Ok(());
     }
-    let author = session.native.as_ref().map_or_else(
-        || session.agent.as_str().to_owned(),
-        |native| format!("{}:{native}", session.driver()),
-    );
-    let selection = Selection { agent: Some(author), ..Selection::all(session.worktree.clone()) };
+    let selection =
+        Selection { agent: Some(session.author()), ..Selection::all(session.worktree.clone()) };
     to_the_end(move || {
         let head = mflow_coordinator::git::Git::new(&session.worktree.to_path()).resolve("HEAD");
         let shares: Vec<Share> =

@@ -1,6 +1,8 @@
 //! The commands that run and steer agents.
 
+mod loops;
 mod models;
+mod overview;
 mod permissions;
 mod session;
 mod swarm;
@@ -14,13 +16,14 @@ use crate::args::AgentCommand;
 use crate::context::Context;
 use crate::output::Output;
 pub use models::connect_provider;
-pub use permissions::isolation;
+pub use overview::Overview;
 
 pub fn run(context: &Context, command: AgentCommand, out: &mut Output) -> Result<u8> {
     match command {
         AgentCommand::Run { prompt, worktree, flags } => {
             turn::run(&context.clone().in_worktree(worktree.as_deref())?, &prompt, &flags, out)
         }
+        AgentCommand::Loops(command) => loops::run(context, command, out),
         AgentCommand::Swarm(flags) => swarm::run(context, &flags, out),
         AgentCommand::Worktree(command) => worktree::run(context, command, out),
         AgentCommand::Session(command) => session::run(context, command, out),

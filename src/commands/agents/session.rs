@@ -78,7 +78,7 @@ pub fn run(context: &Context, command: SessionCommand, out: &mut Output) -> Resu
         }
         SessionCommand::Delete(Named { id }) => {
             let session = store.session(&id)?;
-            store.delete(&session.id)?;
+            store.write(|db| db.delete_session(&session.id))?;
             Ok(shown(
                 "session.deleted",
                 &session,
@@ -159,7 +159,7 @@ fn still_busy(session: &Session) -> Option<Error> {
     })
 }
 
-fn as_json(session: &Session) -> Value {
+pub fn as_json(session: &Session) -> Value {
     let Session {
         id,
         agent,
@@ -212,7 +212,7 @@ fn row(session: &Session) -> Vec<String> {
     ]
 }
 
-fn state(session: &Session) -> String {
+pub fn state(session: &Session) -> String {
     let why = session.detail.as_ref().or(session.error.as_ref().map(|error| &error.message));
     format!(
         "{}{}",
@@ -279,7 +279,7 @@ fn inspect(store: &Store, session: &Session, out: &mut Output) -> Result<u8> {
     }))
 }
 
-fn event(record: &Record, top: &str, out: &mut Output) {
+pub fn event(record: &Record, top: &str, out: &mut Output) {
     if out.is_json {
         return out.record(record);
     }

@@ -16,7 +16,7 @@ use mflow_protocol::text::{one_line, printable};
 use serde_json::json;
 
 use crate::context::LAUNCHER;
-use crate::output::{BAD, BOLD, DIM, Output, WARN, paint};
+use crate::output::{BAD, BOLD, DIM, Output, WARN, colour_diff, paint};
 
 pub struct Transcript {
     is_json: bool,
@@ -147,21 +147,12 @@ pub fn describe(entry: &Entry) -> Option<String> {
     })
 }
 
-pub fn coloured_diff(diff: &str) -> String {
-    let line = |line: &str| match line.as_bytes().first() {
-        Some(b'+') => paint(crate::output::GOOD, line) + "\n",
-        Some(b'-') => paint(BAD, line) + "\n",
-        _ => format!("{line}\n"),
-    };
-    printable(diff).lines().map(line).collect()
-}
-
 /// Anything but a yes is a no, and a no in words is passed on.
 fn ask(question: &Question) -> Answer {
     let _ = write!(
         anstream::stderr(),
         "{}{} {}\n[y]es, for this [s]ession, for this [p]roject, [N]o, or say what to do instead: ",
-        coloured_diff(&question.preview),
+        colour_diff(&printable(&question.preview)),
         paint(WARN.bold(), "Allow?"),
         printable(&question.action)
     );

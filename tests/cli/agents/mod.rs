@@ -1,9 +1,11 @@
 //! The built-in agent and its sessions, against the scripted model.
 
 mod budgets;
+mod loops;
 mod permissions;
 mod providers;
 mod sessions;
+mod soak;
 mod swarms;
 mod tools;
 mod worktrees;

@@ -1,6 +1,7 @@
 //! Runs a reply's tool calls. Whatever goes wrong in one is the model's to hear about.
 
 mod clip;
+mod draft;
 mod read;
 mod search;
 pub mod shell;
@@ -70,6 +71,7 @@ async fn run(live: &Arc<Live>, call: &Call) -> Result<String> {
         Tool::Grep(search) => live.blocking(move |live| search::grep(live, &search)).await?,
         Tool::Glob(search) => live.blocking(move |live| search::glob(live, &search)).await?,
         Tool::Shell(shell) => shell::for_model(live, shell).await,
+        Tool::Loop(asked) => draft::draft(live, asked),
         Tool::Task(task) => task::delegate(live, task).await,
     }
 }

@@ -14,7 +14,7 @@ use super::{Clip, with_notes};
 use crate::intercept::shell::{Effects, analyse};
 use crate::intercept::{Action, Ending, ToolCall};
 use crate::permissions::{Deed, Profile, Ruling, writable};
-use crate::sandbox::{Kept, Order, Reach, Rules};
+use crate::sandbox::{Order, Reach, Rules};
 use crate::session::new_id;
 use crate::supervisor::Live;
 
@@ -153,8 +153,7 @@ async fn execute(
         rules = Some(wanted);
     }
     let shell = environment.find_program("bash").unwrap_or_else(|| "/bin/sh".into());
-    let (mut kept, output, errors) =
-        Kept::spawn(live.supervisor.program(), &setup.folder, &environment)?;
+    let (mut kept, output, errors) = live.spawn(&setup.folder, &environment)?;
     let words = vec![text::from_path(&shell), "-c".to_owned(), command.to_owned()];
     kept.order(&Order { words, merges_errors: true, rules, ..Order::default() }).await;
 
@@ -169,7 +168,7 @@ async fn execute(
         .unless_stopped(tokio::time::timeout(time.unwrap_or(Duration::MAX), drain))
         .await
         .map(|drained| drained.is_ok());
-    kept.end();
+    kept.end().await;
     drop(source);
     let status = kept.wait().await;
     Ok(Ran { status: is_in_time?.then_some(status), output: clip.text() })

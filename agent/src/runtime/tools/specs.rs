@@ -39,6 +39,7 @@ pub enum Tool {
     Glob(Search),
     Shell(Shell),
     Task(Task),
+    Loop(LoopDraft),
 }
 
 #[derive(Deserialize)]
@@ -74,6 +75,17 @@ pub struct Task {
     pub prompt: String,
     pub description: Option<String>,
     pub read_only: Option<bool>,
+}
+
+#[derive(Deserialize)]
+pub struct LoopDraft {
+    pub name: Option<String>,
+    pub objective: String,
+    pub every: Option<String>,
+    pub cron: Option<String>,
+    pub check: Option<String>,
+    pub max_turns: Option<std::num::NonZeroU64>,
+    pub allow_edits: Option<bool>,
 }
 
 impl Tool {
@@ -182,6 +194,21 @@ pub fn offered(live: &Live) -> Vec<ToolSpec> {
             "task",
             "Has a subagent do a piece of work in this worktree, and returns its report. Several in one reply run in parallel. They spend your budget.",
             object(&[("prompt", "string", "All that it needs to know; it sees nothing of this conversation"), ("description?", "string", "A few words"), ("read_only?", "boolean", "It may only look")]),
+        ));
+    }
+    if live.session.parent.is_none() {
+        tools.push(spec(
+            "loop",
+            "Drafts a loop, if the user asks for recurring work. Only the user can activate it.",
+            object(&[
+                ("objective", "string", "What an agent is to do on each run"),
+                ("name?", "string", "A short name"),
+                ("every?", "string", "An interval, like 30m"),
+                ("cron?", "string", "Or a cron pattern"),
+                ("check?", "string", "A command that passes once the goal is met"),
+                ("max_turns?", "integer", "The most runs"),
+                ("allow_edits?", "boolean", "Otherwise it is read-only"),
+            ]),
         ));
     }
     tools

@@ -17,7 +17,7 @@ use super::{Live, Setup};
 use crate::install::{Installer, Trust};
 use crate::permissions::{Mode, Profile};
 use crate::runtime::tools::Clip;
-use crate::sandbox::{Kept, Order};
+use crate::sandbox::Order;
 use crate::session::Entry;
 use crate::{Environment, Harness, Secrets};
 use stream::{News, Transcriber};
@@ -170,8 +170,7 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
         input: prompt(live)?,
         ..Order::default()
     };
-    let (mut kept, output, mut errors) =
-        Kept::spawn(live.supervisor.program(), &setup.worktree.top, &environment)?;
+    let (mut kept, output, mut errors) = live.spawn(&setup.worktree.top, &environment)?;
     let pid = kept.pid();
     live.blocking(move |live| live.take_charge(pid)).await??;
     kept.order(&order).await;
@@ -198,7 +197,7 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
         Ok(())
     };
     let transcribed = live.unless_stopped(transcribe).await.flatten();
-    kept.end();
+    kept.end().await;
     drop(output);
     let status = kept.wait().await;
     let failure = transcriber.finish()?;
