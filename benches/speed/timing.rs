@@ -80,11 +80,11 @@ pub fn source(lines: usize) -> String {
     std::iter::once("// 0\n".to_owned()).chain((1..lines).map(line)).collect()
 }
 
-/// A field of `/proc/PID/status`, or `Pss`, in MiB.
+/// A field of `/proc/PID/status`, or `Pss`, in MiB. A process that has just ended has none.
 pub fn memory(pid: u32, field: &str) -> f64 {
     let file = if field == "Pss" { "smaps_rollup" } else { "status" };
-    let status = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    let status = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap_or("0");
     line.trim_matches([':', '\t', ' ', 'k', 'B']).parse::<f64>().unwrap() / 1024.0
 }
 

@@ -36,15 +36,19 @@ enum Stage {
 
 type Turn = (Reverse<u64>, JobId);
 
+/// The labels of all the scopes that have kept a job from starting. It only grows, so a job changes
+/// lines at most once for each part of its scope.
+type Line = BTreeSet<String>;
+
 struct Known {
     job: Job,
     stage: Stage,
     unmet: usize,
     dependants: Vec<JobId>,
-    /// The labels of the scopes that it keeps from starting.
-    blocks: BTreeSet<String>,
+    /// The lines that stand still until it ends.
+    blocks: BTreeSet<Line>,
     /// The line that it was called out of.
-    called_from: Option<String>,
+    called_from: Option<Line>,
 }
 
 #[derive(Default)]
@@ -58,7 +62,7 @@ pub struct Scheduler {
     /// Jobs with a scope that are under way.
     scoped: BTreeSet<JobId>,
     /// Jobs in line for a scope. They are called one at a time, or each end would cost the whole line.
-    lines: BTreeMap<String, BTreeSet<Turn>>,
+    lines: BTreeMap<Line, BTreeSet<Turn>>,
     skipped: VecDeque<JobId>,
 }
 
@@ -115,7 +119,7 @@ impl Scheduler {
             self.skipped.extend((current != id).then_some(current));
             self.free_slots += usize::from(known.stage == Stage::Running);
             self.scoped.remove(&current);
-            known.blocks.iter().chain(&known.called_from).for_each(|label| self.call_next(label));
+            known.blocks.iter().chain(&known.called_from).for_each(|line| self.call_next(line));
             for dependant in known.dependants {
                 match self.jobs.get_mut(&dependant) {
                     Some(waiting) if succeeded => {
@@ -157,20 +161,18 @@ impl Scheduler {
                 scope.iter().find_map(|region| Some((self.holder_of(region)?, &region.label)));
             match obstacle {
                 Some((holder, label)) => {
-                    self.lines.entry(label.clone()).or_default().insert(turn);
-                    self.jobs.get_mut(&holder)?.blocks.insert(label.clone());
+                    let line: Line = called_from.iter().flatten().chain([label]).cloned().collect();
+                    self.lines.entry(line.clone()).or_default().insert(turn);
+                    self.jobs.get_mut(&holder)?.blocks.insert(line);
                 }
                 None => self.scoped.extend((!scope.is_empty()).then_some(id)),
             }
-            // The line moves on once its scope is free: now, or when the job that holds it ends.
-            if let Some(region) =
-                scope.iter().find(|region| Some(&region.label) == called_from.as_ref())
-            {
-                match self.holder_of(region) {
-                    Some(holder) => {
-                        self.jobs.get_mut(&holder)?.blocks.insert(region.label.clone());
-                    }
-                    None => self.call_next(&region.label),
+            // The line moves on once its scopes are free: now, or when a job that holds one ends.
+            if let Some(line) = called_from {
+                let mut awaited = scope.iter().filter(|region| line.contains(&region.label));
+                match awaited.find_map(|region| self.holder_of(region)) {
+                    Some(holder) => drop(self.jobs.get_mut(&holder)?.blocks.insert(line)),
+                    None => self.call_next(&line),
                 }
             }
             if obstacle.is_none() {
@@ -186,14 +188,14 @@ impl Scheduler {
             .find(|id| self.jobs[id].job.scope.iter().any(|held| held.overlaps(region)))
     }
 
-    fn call_next(&mut self, label: &str) {
-        while let Some(turn) = self.lines.get_mut(label).and_then(BTreeSet::pop_first) {
+    fn call_next(&mut self, line: &Line) {
+        while let Some(turn) = self.lines.get_mut(line).and_then(BTreeSet::pop_first) {
             if let Some(known) = self.jobs.get_mut(&turn.1) {
-                known.called_from = Some(label.to_owned());
+                known.called_from = Some(line.clone());
                 self.ready.insert(turn);
                 return;
             }
         }
-        self.lines.remove(label);
+        self.lines.remove(line);
     }
 }
