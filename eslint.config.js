@@ -4,5 +4,6 @@ import globals from "globals";
 export default [
   { ignores: ["target", "**/node_modules"] },
   js.configs.recommended,
-  { languageOptions: { globals: globals.node } },
+  { ignores: ["src/remote/page/**"], languageOptions: { globals: globals.node } },
+  { files: ["src/remote/page/**/*.js"], languageOptions: { globals: globals.browser } },
 ];

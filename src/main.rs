@@ -3,7 +3,10 @@
 mod args;
 mod commands;
 mod context;
+mod dashboard;
+mod interactive;
 mod output;
+mod remote;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

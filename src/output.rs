@@ -4,11 +4,14 @@ use std::fmt::Display;
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
+pub use mflow_agent::board::clock;
 use mflow_agent::session::Record;
 use mflow_coordinator::os;
 use mflow_protocol::{Error, Event, Timestamp, text};
 use serde::Serialize;
 use serde_json::{Value, json};
+use unicode_truncate::{Alignment, UnicodeTruncateStr};
+use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -208,10 +211,14 @@ pub fn paths(paths: &[String]) -> String {
     text::some_of(paths.iter().map(|path| text::one_line(path)))
 }
 
-/// The local time, with the date unless it is recent.
-pub fn clock(time: Timestamp) -> String {
-    const RECENT: std::time::Duration = std::time::Duration::from_secs(18 * 3600);
-    let format = if os::now().since(time) < RECENT { "%H:%M:%S" } else { "%Y-%m-%d %H:%M" };
-    let time = jiff::Timestamp::from_millisecond(time.0.cast_signed()).unwrap_or_default();
-    jiff::ZonedDateTime::new(time, jiff::tz::TimeZone::system()).strftime(format).to_string()
+/// Plain text in exactly this many columns.
+pub fn fitted(text: &str, width: usize) -> String {
+    match text.width() > width {
+        true => format!("{}…", text.unicode_pad(width.saturating_sub(1), Alignment::Left, true)),
+        false => text.unicode_pad(width, Alignment::Left, false).into_owned(),
+    }
+}
+
+pub fn has_colour() -> bool {
+    anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here changes a worktree's file except through the coordinator, or by running a program.
 
+pub mod board;
 pub mod config;
 mod environment;
 mod harness;

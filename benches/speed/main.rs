@@ -5,6 +5,7 @@
 //! and runs only as `tests/harnesses/run --bench`.
 
 mod agents;
+mod dashboards;
 mod etcd;
 mod hooks;
 mod idle;
@@ -18,7 +19,7 @@ mod tree;
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
 
 fn main() {
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 11] = [
         ("hooks", hooks::run),
         ("leases", leases::run),
         ("idle", idle::run),
@@ -28,6 +29,7 @@ fn main() {
         ("swarms", swarms::run),
         ("scheduling", swarms::scheduling),
         ("loops", loops::run),
+        ("dashboards", dashboards::run),
         ("harnesses", agents::beside_harnesses),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

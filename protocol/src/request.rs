@@ -90,6 +90,12 @@ pub enum Request {
         places: Vec<Place>,
         force: bool,
     },
+    /// Takes one lease from whoever holds it, here or in the room.
+    Revoke {
+        id: LeaseId,
+        token: Token,
+        caller: Caller,
+    },
     /// A page of leases, in the order of their ids.
     Locks {
         after: Option<LeaseId>,

@@ -27,6 +27,8 @@ pub struct AgentInfo {
     pub id: AgentId,
     pub name: String,
     pub pid: Option<u32>,
+    /// The session of mflow's that runs it.
+    pub sponsor: Option<AgentId>,
     pub began: Timestamp,
     pub last_seen: Timestamp,
     pub edits: u64,

@@ -9,3 +9,4 @@ pub mod store;
 mod transport;
 
 pub use transport::p2p::{Multiaddr, parse_multiaddr};
+pub use transport::tls::Listener as TlsListener;

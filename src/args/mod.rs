@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agents;
+mod front_ends;
 mod loops;
 mod swarms;
 
@@ -15,10 +16,12 @@ use mflow_protocol::time::parse_duration;
 use mflow_protocol::{AgentId, EventId};
 
 pub use agents::*;
+pub use front_ends::*;
 pub use loops::*;
 pub use swarms::*;
 
 /// Lets many coding agents work in one repository without losing each other's edits.
+/// With no command, it starts the interactive agent.
 #[derive(Parser)]
 #[command(name = "mflow", version, after_help = "Examples:\n  mflow demo\n  mflow activate")]
 pub struct Cli {
@@ -27,10 +30,10 @@ pub struct Cli {
     pub folder: Option<PathBuf>,
     /// Print one JSON object a line, errors included
     #[arg(long, global = true, help_heading = "Global options")]
-    json: bool,
+    pub json: bool,
     /// `--format json` is the same as --json
     #[arg(long, global = true, value_enum, help_heading = "Global options")]
-    format: Option<Format>,
+    pub format: Option<Format>,
     /// Act as NAME, not as $MFLOW_AGENT, the calling agent or the calling shell
     #[arg(long = "as", global = true, value_name = "NAME", help_heading = "Global options")]
     pub caller: Option<AgentId>,
@@ -38,7 +41,9 @@ pub struct Cli {
     #[arg(long, value_name = "TARGET")]
     pub worktree: Option<String>,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub conversation: Conversation,
 }
 
 impl Cli {
@@ -48,7 +53,7 @@ impl Cli {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }
@@ -86,7 +91,17 @@ pub enum Command {
     },
     /// Show what is protected, who is at work, and what is held
     #[command(after_help = "Example:\n  mflow status --json | jq .data.coordinator.pid")]
-    Status,
+    Status {
+        /// Keep a live dashboard on the screen
+        #[arg(long, short)]
+        watch: bool,
+    },
+    /// Show the tree of agents and subagents, live
+    #[command(after_help = "Example:\n  mflow tree")]
+    Tree,
+    /// Serve the dashboard to a browser
+    #[command(after_help = "Example:\n  mflow remote --port 8790")]
+    Remote(RemoteFlags),
     /// Check the set-up, and say how to mend what is wrong
     #[command(after_help = "Example:\n  mflow doctor")]
     Doctor,

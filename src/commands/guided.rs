@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::output::Output;
 
 /// An empty answer is `default`.
-fn ask(question: &str, default: &str) -> Result<String> {
+pub fn ask(question: &str, default: &str) -> Result<String> {
     eprint!("{question} [{default}] ");
     let mut answer = String::new();
     match std::io::stdin().read_line(&mut answer) {

@@ -1,10 +1,10 @@
 //! One module for each group of commands. Each returns its exit status.
 
-mod agents;
+pub mod agents;
 pub mod background;
 mod demo;
 mod events;
-mod guided;
+pub mod guided;
 mod health;
 mod history;
 pub mod hook;
@@ -12,20 +12,29 @@ mod joining;
 mod locks;
 mod relay;
 mod room;
-mod setup;
-mod status;
+pub mod setup;
+pub mod status;
 
 use clap::CommandFactory;
-use mflow_protocol::{LeaseKind, Result};
+use mflow_protocol::{Error, LeaseKind, Result};
 
 use crate::args::{Cli, Command};
 use crate::context::{Context, LAUNCHER};
 use crate::output::Output;
+use crate::{dashboard, interactive, remote};
 
 pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
     let context =
         Context::new(cli.folder.as_deref(), cli.caller)?.in_worktree(cli.worktree.as_deref())?;
-    match cli.command {
+    let command = match cli.command {
+        None => return interactive::run(&context, &cli.conversation, out),
+        Some(_) if cli.conversation.is_given()? => {
+            return Err(Error::usage("options before the command are for the interactive agent")
+                .hint("put them after the command"));
+        }
+        Some(command) => command,
+    };
+    match command {
         Command::Demo { agents } => demo::run(agents, out),
         Command::Activate { harness, room } => {
             let context = context.innermost();
@@ -39,7 +48,10 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             setup::start(&context, joining::by_flags(&context, &room, out)?, out)
         }
         Command::Stop => setup::stop(&context, out),
-        Command::Status => status::status(&context, out),
+        Command::Status { watch: true } => dashboard::run(&context, "Overview", out),
+        Command::Tree => dashboard::run(&context, "Agents", out),
+        Command::Remote(flags) => remote::run(&context, &flags, out),
+        Command::Status { watch: false } => status::status(&context, out),
         Command::Doctor => status::doctor(&context, out),
 
         Command::Agent(command) => agents::run(&context, command, out),

@@ -36,6 +36,10 @@ fn as_json(context: &Context, health: &Health) -> Value {
     data
 }
 
+pub fn data(context: &Context) -> Result<Value> {
+    Health::of(context).map(|health| as_json(context, &health))
+}
+
 fn finish(
     name: &str,
     context: &Context,

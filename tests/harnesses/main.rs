@@ -1,12 +1,15 @@
-//! The real harnesses against a scripted model, and what else needs a namespace or Node.
+//! The real harnesses against a scripted model, and what else needs a namespace, Node, tmux or a browser.
 //! `tests/harnesses/run` installs them and runs this.
 
 mod alone;
+mod dashboard;
+mod interactive;
 mod limits;
 mod losses;
 mod mcp;
 mod mixed;
 mod network;
+mod remote;
 mod service;
 mod sessions;
 mod setup;

@@ -243,6 +243,18 @@ impl Loop {
         Some(wake.max(self.rests_until().unwrap_or_default()))
     }
 
+    /// Why it stopped, or when it wakes.
+    pub fn outlook(&self, now: Timestamp) -> String {
+        let wake = match self.wake().map(|wake| wake.since(now)) {
+            Some(left) if left.is_zero() => Some("due now".to_owned()),
+            Some(left) => Some(format!("wakes in {}", mflow_protocol::time::format_duration(left))),
+            None => (self.state == Phase::Sleeping).then(|| format!("wakes {}", self.spec.trigger)),
+        };
+        let reason =
+            self.reason.iter().map(|reason| mflow_protocol::text::one_line(reason).into_owned());
+        reason.chain(wake).collect::<Vec<_>>().join("; ")
+    }
+
     /// A clock that was put back must not keep it asleep for as long.
     pub fn follow_clock(&mut self, now: Timestamp) {
         /// As in cron, a smaller step back repeats no time of day.

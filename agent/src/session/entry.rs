@@ -21,7 +21,7 @@ pub enum Entry {
     ToolFinished { call: String, tool: String, ending: Ending, output: String },
     /// Files that the journal puts down to this session.
     #[serde(rename = "files.changed")]
-    Changed { paths: Vec<String> },
+    Changed { paths: Vec<String>, change: Option<mflow_protocol::ChangeId> },
     #[serde(rename = "approval.requested")]
     Asked { id: String, action: String, preview: String },
     #[serde(rename = "approval.answered")]

@@ -43,7 +43,7 @@ impl Store {
                 }
                 Entry::ToolFinished { ending: Ending::Refused, .. } => summary.refused += 1,
                 Entry::ToolFinished { .. } => summary.failed += 1,
-                Entry::Changed { paths } => summary.files.extend(paths),
+                Entry::Changed { paths, .. } => summary.files.extend(paths),
                 Entry::State { state, .. } => {
                     if let Some((left, since)) =
                         entered.insert(record.session, (state, record.time))

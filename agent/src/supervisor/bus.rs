@@ -28,6 +28,24 @@ impl Follower {
         Ok(Self { cursor: client.ask(&Request::Post(Vec::new()))?, client })
     }
 
+    /// It starts with this many earlier ones.
+    pub fn rewound(self, events: u64) -> Self {
+        Self { cursor: EventId(self.cursor.0.saturating_sub(events)), ..self }
+    }
+
+    /// Takes those that are there, without waiting for more.
+    pub fn drain(&mut self, mut hear: impl FnMut(&Event)) -> Result<()> {
+        loop {
+            let events: Vec<Event> =
+                self.client.ask(&Request::Events { after: self.cursor, wait: false })?;
+            events.iter().for_each(&mut hear);
+            self.cursor = events.last().map_or(self.cursor, |event| event.id);
+            if events.len() < limits::PAGE {
+                return Ok(());
+            }
+        }
+    }
+
     /// Empty if `deadline` passes first.
     pub fn next(&mut self, deadline: Option<Instant>) -> Result<Vec<Event>> {
         let patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));

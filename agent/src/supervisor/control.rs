@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use mflow_coordinator::client::{Client, Launcher};
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{Error, EventData, EventId, EventKind, Request, Result, limits};
+use mflow_protocol::{
+    Change, ChangeId, Error, EventData, EventId, EventKind, Request, Result, Selection, limits,
+};
 
 use super::{Follower, Setup};
-use crate::session::{Answer, Approval, Entry, Record, Session, State, Store};
+use crate::Environment;
+use crate::session::{Answer, Approval, Entry, Record, Session, Settings, State, Store};
 
 pub struct Control {
     pub store: std::sync::Arc<Store>,
@@ -45,8 +48,49 @@ impl Control {
         })
     }
 
+    /// Has the supervisor's own process run the turn.
+    pub fn send_in_background(
+        &self,
+        session: &Session,
+        setup: &Setup,
+        prompt: &str,
+        may_ask: bool,
+    ) -> Result<Session> {
+        self.client().status()?;
+        let session = self.open_turn(session, setup, prompt, may_ask)?;
+        self.hand_over(&session, &setup.environment).map(|()| session)
+    }
+
+    /// Refuses a turn that couldn't start.
+    pub fn checked_setup(
+        &self,
+        session: &Session,
+        prompt: &str,
+        environment: Environment,
+    ) -> Result<Setup> {
+        check_prompt(prompt)?;
+        let setup = Setup::new(session, Settings::default(), environment.into())?;
+        setup.check(session, &(self.launcher.program)()).map(|()| setup)
+    }
+
+    /// What the session's last `calls` that are not undone have changed.
+    pub fn last_changes(&self, session: &Session, calls: usize) -> Result<Vec<ChangeId>> {
+        let selection = Selection {
+            agent: Some(session.agent.as_str().to_owned()),
+            ..Selection::all(session.worktree.clone())
+        };
+        let mut changes: Vec<Change> = self.client().ask(&Request::Log(selection))?;
+        changes.retain(|change| !change.settled);
+        let by_call = changes.chunk_by(|a, b| a.call.is_some() && a.call == b.call);
+        Ok(by_call.take(calls).flatten().map(|change| change.id).collect())
+    }
+
     /// Returns once the session's processes are gone and its leases are free.
     pub fn cancel(&self, name: &str) -> Result<Session> {
+        self.follow(&self.ask_to_cancel(name)?.id, None, Some(limits::PATIENCE), |_| {})
+    }
+
+    pub fn ask_to_cancel(&self, name: &str) -> Result<Session> {
         let session = self.store.update(&self.store.session(name)?.id, |db, session| {
             if session.state == State::WaitingForInput {
                 db.close_turn(session, Some(super::cancelled()))?;
@@ -57,7 +101,7 @@ impl Control {
         if session.turn.is_some() {
             self.post(EventKind::SessionCancelling, session.event_data())?;
         }
-        self.follow(&session.id, None, Some(limits::PATIENCE), |_| {})
+        Ok(session)
     }
 
     pub fn answer(&self, name: Option<&str>, answer: Answer) -> Result<Approval> {

@@ -29,6 +29,8 @@ pub struct Terms {
     pub stop: Stop,
     /// A request for approval ends the turn, which nobody is there to answer, and a later one goes on.
     pub leaves_to_ask: bool,
+    /// Its agent, and what that has claimed, outlast a turn that ends well.
+    pub stays: bool,
 }
 
 pub struct Live {
@@ -49,6 +51,7 @@ pub struct Live {
     home: Option<PathBuf>,
     scratch: OnceLock<tempfile::TempDir>,
     threads: TaskTracker,
+    stays: bool,
 }
 
 impl Supervisor {
@@ -59,6 +62,7 @@ impl Supervisor {
             budget: None,
             stop: self.stop.clone(),
             leaves_to_ask: false,
+            stays: false,
         }
     }
 
@@ -98,6 +102,7 @@ impl Supervisor {
             home: setup.environment.home(),
             scratch: OnceLock::new(),
             threads: TaskTracker::new(),
+            stays: terms.stays,
             session,
             setup,
         });
@@ -145,11 +150,12 @@ impl Live {
         self.close_status();
         // Ending the agent also ends the waits of its threads, but one may be just about to begin.
         let mut is_last = false;
+        let stays = self.stays && error.is_none() && self.threads.is_empty();
+        let milestone = if stays { Milestone::Turn } else { Milestone::Ended };
         while !is_last {
             is_last = self.threads.is_empty();
             let live = Arc::clone(self);
-            let _ =
-                tokio::task::spawn_blocking(move || live.gate().reached(Milestone::Ended)).await;
+            let _ = tokio::task::spawn_blocking(move || live.gate().reached(milestone)).await;
             let _ = tokio::time::timeout(RETRY, self.threads.wait()).await;
         }
         let supervisor = &self.supervisor;
@@ -202,6 +208,7 @@ impl Live {
             budget: Some(Arc::clone(&self.budget)),
             stop: self.stop.clone(),
             leaves_to_ask: false,
+            stays: false,
         };
         let child = store.open_turn(&child.id, settings, self.may_ask())?;
         Ok(self.supervisor.attend_under(

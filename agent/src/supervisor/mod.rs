@@ -174,14 +174,17 @@ pub fn cancelled() -> Error {
 }
 
 /// Sessions mostly wait, so one thread runs them all. Each wait for a lease takes a blocking one.
-pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
     const BLOCKING_THREADS: usize = 4096;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(BLOCKING_THREADS)
         .build();
-    let runtime =
-        runtime.map_err(|error| Error::unavailable(format!("can't start a runtime: {error}")))?;
+    runtime.map_err(|error| Error::unavailable(format!("can't start a runtime: {error}")))
+}
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime = runtime()?;
     let done = runtime.block_on(work);
     runtime.shutdown_background();
     Ok(done)

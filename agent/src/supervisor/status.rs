@@ -104,7 +104,9 @@ impl Live {
             }
         });
         let logged = match kind {
-            EventKind::EditApplied => self.log(Entry::Changed { paths: data.paths.clone() }),
+            EventKind::EditApplied => {
+                self.log(Entry::Changed { paths: data.paths.clone(), change: data.change })
+            }
             _ => Ok(()),
         };
         match kind {

@@ -19,7 +19,7 @@ use crate::supervisor::scheduler::Job;
 use crate::supervisor::{Budget, Listener, Setup, Supervisor, Ticket};
 pub use plan::{Plan, Task, Work};
 use record::Record;
-pub use record::{Outcome, Report};
+pub use record::{Outcome, Progress, Report};
 
 pub struct Options {
     /// For every task. Its limits are for all of them together.
@@ -83,7 +83,7 @@ pub async fn run(
         supervisor.worktrees()?.target(None)?;
     }
     let (store, limits) = (&supervisor.store, options.settings.limits);
-    let record = Record::open(store, &supervisor.worktree.root(), &plan.key, options.is_fresh)?;
+    let record = Record::open(store, &supervisor.worktree.root(), plan, options.is_fresh)?;
     let earlier =
         plan.tasks.iter().map(|task| record.report(store, task)).collect::<Result<Vec<_>>>()?;
     let budget = Budget::new(limits, None);

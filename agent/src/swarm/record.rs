@@ -1,11 +1,14 @@
 //! What is kept of a swarm, so that it resumes without redoing finished tasks.
 
+use std::collections::BTreeMap;
+
 use mflow_coordinator::engine::Process;
 use mflow_coordinator::os;
+use mflow_protocol::text::some_of;
 use mflow_protocol::{Code, Error, EventKind, Result, Root};
 use serde::{Deserialize, Serialize};
 
-use super::Task;
+use super::{Plan, Task};
 use crate::names::named;
 use crate::session::{Store, Summary, new_id};
 
@@ -70,10 +73,52 @@ impl Report {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Stored {
     id: String,
+    name: String,
+    tasks: usize,
     runner: Option<Process>,
+}
+
+/// How far an unfinished swarm has come.
+pub struct Progress {
+    pub id: String,
+    pub name: String,
+    pub is_running: bool,
+    pub tasks: usize,
+    pub counts: BTreeMap<Outcome, usize>,
+}
+
+impl Store {
+    pub fn swarms(&self) -> Result<Vec<Progress>> {
+        #[derive(Deserialize)]
+        struct Standing {
+            state: Outcome,
+        }
+        self.read(|db| {
+            let progress = |Stored { id, name, tasks, runner }| {
+                let mut counts = BTreeMap::new();
+                for task in
+                    db.documents::<Standing>(&id)?.into_iter().filter_map(|(_, task)| task.ok())
+                {
+                    *counts.entry(task.state).or_default() += 1;
+                }
+                Ok(Progress {
+                    is_running: runner.is_some_and(os::is_running),
+                    id,
+                    name,
+                    tasks,
+                    counts,
+                })
+            };
+            db.documents(KIND)?
+                .into_iter()
+                .filter_map(|(_, swarm)| swarm.ok())
+                .map(progress)
+                .collect()
+        })
+    }
 }
 
 pub struct Record {
@@ -81,12 +126,13 @@ pub struct Record {
     /// Its last process died, and didn't end by itself.
     pub had_crashed: bool,
     key: String,
+    stored: Stored,
 }
 
 impl Record {
     /// The unfinished swarm of this plan and worktree, or else a new one.
-    pub fn open(store: &Store, root: &Root, plan: &str, is_fresh: bool) -> Result<Self> {
-        let key = format!("{plan} in {root}");
+    pub fn open(store: &Store, root: &Root, plan: &Plan, is_fresh: bool) -> Result<Self> {
+        let key = format!("{} in {root}", plan.key);
         store.write(|db| {
             let earlier: Option<Stored> = db.document(KIND, &key)?;
             if let Some(runner) =
@@ -102,8 +148,15 @@ impl Record {
             let earlier = earlier.filter(|_| !is_fresh);
             let had_crashed = earlier.as_ref().is_some_and(|it| it.runner.is_some());
             let id = earlier.map_or_else(|| new_id("swm"), |it| it.id);
-            db.put(KIND, &key, &Stored { id: id.clone(), runner: Some(os::own_process()) })?;
-            Ok(Self { id, had_crashed, key: key.clone() })
+            let name = some_of(plan.tasks.iter().map(|task| &task.id));
+            let stored = Stored {
+                id: id.clone(),
+                name,
+                tasks: plan.tasks.len(),
+                runner: Some(os::own_process()),
+            };
+            db.put(KIND, &key, &stored)?;
+            Ok(Self { id, had_crashed, key: key.clone(), stored })
         })
     }
 
@@ -120,7 +173,7 @@ impl Record {
     pub fn close(&self, store: &Store, is_complete: bool) -> Result<()> {
         store.write(|db| match is_complete {
             true => db.forget(KIND, Some(&self.key)).and_then(|()| db.forget(&self.id, None)),
-            false => db.put(KIND, &self.key, &Stored { id: self.id.clone(), runner: None }),
+            false => db.put(KIND, &self.key, &Stored { runner: None, ..self.stored.clone() }),
         })
     }
 }

@@ -55,6 +55,7 @@ impl Swarm<'_> {
             budget: Some(Arc::clone(&self.budget)),
             stop: supervisor.stop.clone(),
             leaves_to_ask: false,
+            stays: false,
         };
         let live = supervisor.attend(session, setup, terms);
         let done = live.conduct(self.work(&live, task, is_resumed, report)).await;

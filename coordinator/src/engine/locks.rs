@@ -161,6 +161,23 @@ impl Engine {
         Ok(self.park(client, Parked::Watch(id)))
     }
 
+    pub(super) fn revoke(
+        &mut self,
+        client: Client,
+        caller: &Caller,
+        id: LeaseId,
+        token: Token,
+    ) -> Result<()> {
+        let is_a_teammates = !self.leases.contains_key(&id) && self.room_lease(id).is_some();
+        if let Some(member) = self.room.as_mut().filter(|_| is_a_teammates) {
+            member.revoke(self.now, id);
+            return Ok(());
+        }
+        self.held(id, token)?;
+        let caller = self.identify(client, caller)?;
+        self.lose(id, &format!("{} unlocked it by force", caller.as_str()))
+    }
+
     pub(super) fn unlock(
         &mut self,
         client: Client,

@@ -320,6 +320,9 @@ impl Engine {
             Request::Unlock { caller, places, force } => {
                 self.unlock(client, &caller, &places, force).map(Some)
             }
+            Request::Revoke { id, token, caller } => {
+                self.revoke(client, &caller, id, token).map(|()| Some(Reply::Done))
+            }
             Request::Locks { after } => Ok(Some(Reply::Leases(self.list_leases(after)))),
             Request::Identify(caller) => {
                 self.identify(client, &caller).map(|id| Some(Reply::Agent(id)))

@@ -230,7 +230,7 @@ impl Engine {
     }
 
     /// One of the room's leases, in the form of our own.
-    fn room_lease(&self, id: LeaseId) -> Option<Lease> {
+    pub(super) fn room_lease(&self, id: LeaseId) -> Option<Lease> {
         let replica = &self.room.as_ref()?.replica;
         let (entry, known) = (replica.table.get(id)?, replica.leases.get(&id)?);
         let lease = Lease::new(

@@ -58,6 +58,7 @@ impl Engine {
             id: state.agent.id.clone(),
             name: state.agent.id.short(),
             pid: state.process.map(|process| process.pid),
+            sponsor: state.sponsor.clone(),
             began: state.began,
             last_seen: state.last_seen,
             edits: state.edits,

@@ -17,6 +17,10 @@ use crate::context::Context;
 use crate::output::Output;
 pub use models::connect_provider;
 pub use overview::Overview;
+pub use permissions::isolation;
+pub use session::as_json as session_json;
+pub use transcript::describe;
+pub use turn::{checked_setup, new_session};
 
 pub fn run(context: &Context, command: AgentCommand, out: &mut Output) -> Result<u8> {
     match command {

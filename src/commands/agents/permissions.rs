@@ -13,7 +13,7 @@ use crate::commands::setup::switch_on_if_new;
 use crate::context::{Context, environment, program};
 use crate::output::{DIM, Output, paint, section, table};
 
-pub(super) fn isolation() -> Isolation {
+pub fn isolation() -> Isolation {
     Isolation::here(&program())
 }
 

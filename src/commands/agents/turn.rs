@@ -48,9 +48,7 @@ pub fn send(
     if !in_background {
         return in_foreground(control, &session, setup, &prompt, flags, out);
     }
-    control.client().status()?;
-    let session = control.open_turn(&session, &setup, &prompt, !flags.non_interactive)?;
-    control.hand_over(&session, &setup.environment)?;
+    let session = control.send_in_background(&session, &setup, &prompt, !flags.non_interactive)?;
     out.session = Some(session.id.clone());
     out.comment(&format!("`mflow session wait {}` waits for it.", session.id));
     Ok(out.result("session.accepted", &json!({ "id": session.id, "state": session.state }), || {
@@ -58,7 +56,7 @@ pub fn send(
     }))
 }
 
-fn checked_setup(session: &Session, asked: Settings) -> Result<Setup> {
+pub fn checked_setup(session: &Session, asked: Settings) -> Result<Setup> {
     let setup = Setup::new(session, asked, environment().into())?;
     setup.check(session, &program()).map(|()| setup)
 }

@@ -8,6 +8,7 @@ mod run;
 mod scratch;
 mod seeds;
 mod studio;
+mod terminal;
 pub mod tools;
 
 pub use agent::{Agent, Answer, Call};
@@ -17,3 +18,4 @@ pub use rustix::process::Signal;
 pub use scratch::Scratch;
 pub use seeds::seeds;
 pub use studio::{KEY, Studio};
+pub use terminal::Terminal;

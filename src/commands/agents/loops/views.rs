@@ -38,21 +38,6 @@ fn painted(state: Phase) -> String {
     paint(style, state)
 }
 
-/// Why it stopped, or when it wakes.
-fn outlook(it: &Loop) -> String {
-    let wake = match it.wake().map(|wake| wake.since(os::now())) {
-        Some(Duration::ZERO) => Some("due now".to_owned()),
-        Some(left) => Some(format!("wakes in {}", format_duration(left))),
-        None => (it.state == Phase::Sleeping).then(|| format!("wakes {}", it.spec.trigger)),
-    };
-    it.reason
-        .iter()
-        .map(|reason| one_line(reason).into_owned())
-        .chain(wake)
-        .collect::<Vec<_>>()
-        .join("; ")
-}
-
 fn turns(it: &Loop) -> String {
     it.spec.max_turns.map_or_else(
         || count(it.turns as usize, "run"),
@@ -66,7 +51,7 @@ pub fn row(it: &Loop) -> Vec<String> {
         painted(it.state),
         turns(it),
         paint(DIM, format_args!("cost {}", it.usage.shown_cost())),
-        outlook(it),
+        it.outlook(os::now()),
     ]
 }
 
@@ -101,8 +86,15 @@ pub fn facts(it: &Loop) -> String {
         ("used", format!("{}; {}", turns(it), it.usage)),
     ]);
     let rows = facts.map(|(name, fact)| vec![paint(DIM, name), one_line(&fact).into_owned()]);
-    table(0, [vec![paint(BOLD, it.label()), paint(DIM, &it.id), painted(it.state), outlook(it)]])
-        + &table(2, rows)
+    table(
+        0,
+        [vec![
+            paint(BOLD, it.label()),
+            paint(DIM, &it.id),
+            painted(it.state),
+            it.outlook(os::now()),
+        ]],
+    ) + &table(2, rows)
 }
 
 pub fn run_row(run: &Run) -> Vec<String> {
