@@ -38,10 +38,16 @@ fn indented(row: &Row) -> Vec<String> {
 fn widths(section: &Section, rows: &[Vec<String>], screen: usize) -> Vec<usize> {
     let width = |column: usize| match rows.iter().map(|cells| cells[column].width()).max() {
         Some(1..) if column + 1 == section.columns.len() => screen,
-        Some(widest @ 1..) => widest.max(section.columns[column].len()).min(screen / 3),
+        Some(widest @ 1..) => widest.max(section.columns[column].width()).min(screen / 3),
         _ => 0,
     };
-    (0..section.columns.len()).map(width).collect()
+    let mut left = screen.saturating_sub(2);
+    let within = |width: usize| {
+        let width = width.min(left);
+        left = left.saturating_sub(if width > 0 { width + 2 } else { 0 });
+        width
+    };
+    (0..section.columns.len()).map(width).map(within).collect()
 }
 
 fn cells<'a>(

@@ -61,7 +61,7 @@ fn tone(state: State) -> Tone {
 fn usage(session: &Session) -> String {
     match session.usage.cost {
         _ if session.usage.steps == 0 => String::new(),
-        Some(_) => format!("{} {}", session.usage.shown_tokens(), session.usage.shown_cost()),
+        Some(_) => format!("{} · {}", session.usage.shown_tokens(), session.usage.shown_cost()),
         None => session.usage.shown_tokens(),
     }
 }
@@ -133,7 +133,7 @@ pub fn section(status: &Status, busy: &[Session], names: &Names) -> Section {
         let (tone, state, doing) = match wait(&info.id) {
             Some(wait) => (Tone::Waiting, "awaits lock", wait),
             None if info.running.is_empty() => {
-                (Tone::Plain, "active", format!("last seen {}", clock(info.last_seen)))
+                (Tone::Plain, "active", format!("seen {}", clock(info.last_seen)))
             }
             None => (Tone::Good, "running", info.running.join(", ")),
         };
@@ -153,12 +153,17 @@ pub fn section(status: &Status, busy: &[Session], names: &Names) -> Section {
     let depth = |path: &[String]| {
         (1..path.len()).filter(|length| rows.contains_key(&path[..*length])).count()
     };
-    let rows = rows.iter().map(|(path, row)| Row { depth: depth(path), ..row.clone() }).collect();
+    let rows: Vec<_> =
+        rows.iter().map(|(path, row)| Row { depth: depth(path), ..row.clone() }).collect();
+    // A family that waits comes first, so that a crowd doesn't hide it.
+    let mut families: Vec<_> = rows.chunk_by(|_, next| next.depth > 0).collect();
+    families.sort_by_key(|family| family.iter().all(|row| row.tone != Tone::Waiting));
+    let rows = families.concat();
     Section {
         title: "Agents",
-        columns: &["agent", "state", "edits", "usage", "doing"],
+        columns: &["agent", "state", "edits", "tokens · cost", "doing"],
         rows,
-        if_empty: "No agent is at work. Start one with `mflow`, or any hooked harness.",
+        if_empty: "No agent is at work. Start mflow, or any hooked harness.",
     }
 }
 
@@ -181,7 +186,7 @@ pub fn earlier(sessions: &[Session]) -> Section {
     let rows = sessions.iter().filter(|session| session.turn.is_none()).map(row).collect();
     Section {
         title: "Earlier sessions",
-        columns: &["session", "state", "ended", "usage", "why"],
+        columns: &["session", "state", "ended", "tokens · cost", "why"],
         rows,
         if_empty: "None yet.",
     }

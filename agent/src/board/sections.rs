@@ -107,7 +107,9 @@ pub fn leases(status: &Status, names: &Names) -> Section {
 
 pub fn contended(activity: &Activity) -> Section {
     let rows = activity.ranked_files().into_iter().take(10).map(|(path, it)| {
-        let waited = format_duration(Duration::from_millis(it.waited_ms));
+        let waited = (it.waited_ms > 0)
+            .then(|| format_duration(Duration::from_millis(it.waited_ms)))
+            .unwrap_or_default();
         Row::new(
             path,
             Tone::Plain,

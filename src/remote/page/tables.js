@@ -19,9 +19,14 @@ async function open({ session, change, text }) {
   }
 }
 
-/** @param {Row} row */
-function drawRow({ depth, tone, cells, offers, detail }) {
+/**
+ * @param {Row} row
+ * @param {string[]} columns
+ */
+function drawRow({ depth, tone, cells, offers, detail }, columns) {
   const texts = cells.map((text, column) => element("span", { className: column === 1 ? tone : "", title: text }, text));
+  // A phone has no room for headings, so a bare number gets its own.
+  for (const [column, text] of texts.entries()) if (/^\d+$/.test(cells[column])) text.dataset.heading = columns[column];
   if (depth > 0) texts[0].prepend(`${"\u2003".repeat(depth - 1)}└ `);
   const buttons = offers.map((offer) => element("button", { onclick: () => act(offer) }, offer.label));
   if (detail) buttons.push(element("button", { onclick: () => open(detail) }, detail.change ? "Diff" : "Open"));
@@ -45,7 +50,7 @@ export function sectionCard() {
       Object.assign(empty, { textContent: if_empty, hidden: rows.length > 0 });
       table.hidden = rows.length === 0;
       reconcile(headings, [...columns.entries()], ([, column]) => element("th", {}, column));
-      reconcile(body, rows.slice(0, most), drawRow);
+      reconcile(body, rows.slice(0, most), (row) => drawRow(row, columns));
     },
   };
 }
