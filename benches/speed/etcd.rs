@@ -1,40 +1,20 @@
 //! One etcd node, and its lock service over gRPC.
 
-use std::net::TcpListener;
-
 use bytes::Bytes;
-use mflow_testkit::{Running, Scratch};
+use mflow_testkit::{EtcdNode, Scratch};
 
-pub struct Etcd {
-    address: String,
-    _process: Running,
-    _data: tempfile::TempDir,
-}
+pub struct Etcd(EtcdNode);
 
 impl Etcd {
     /// It syncs every change to a folder under `parent`.
     pub fn start(scratch: &Scratch, parent: &str) -> Self {
-        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [address, peers] = free.map(|listener| listener.local_addr().unwrap().to_string());
-        let data = tempfile::tempdir_in(parent).unwrap();
-        let script = format!(
-            "exec etcd --data-dir {} --listen-client-urls http://{address} --advertise-client-urls http://{address} --listen-peer-urls http://{peers} 2>&1",
-            data.path().display()
-        );
-        let mut process = Running::with_open_input(scratch.command("sh").args(["-c", &script]));
-        let mut log = process.lines();
-        assert!(
-            log.any(|line| line.contains("ready to serve client")),
-            "this needs etcd on the PATH"
-        );
-        std::thread::spawn(move || log.count());
-        Self { address, _process: process, _data: data }
+        Self(EtcdNode::cluster(scratch, 1, parent.as_ref(), "http", "").remove(0))
     }
 
     /// A connection with a lease, from 1 to 127, of its own. The closure locks a name and unlocks it.
     pub fn locker(&self, lease: u8) -> impl FnMut(&str, &mut dyn FnMut()) + Send + use<> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let stream = runtime.block_on(tokio::net::TcpStream::connect(&self.address)).unwrap();
+        let stream = runtime.block_on(tokio::net::TcpStream::connect(&self.0.address)).unwrap();
         stream.set_nodelay(true).unwrap();
         let (mut sender, connection) = runtime.block_on(h2::client::handshake(stream)).unwrap();
         runtime.spawn(connection);

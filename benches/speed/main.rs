@@ -13,18 +13,20 @@ mod leases;
 mod loops;
 mod rooms;
 mod swarms;
+mod sync;
 mod timing;
 mod tree;
 
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
 
 fn main() {
-    let groups: [(&str, fn()); 11] = [
+    let groups: [(&str, fn()); 12] = [
         ("hooks", hooks::run),
         ("leases", leases::run),
         ("idle", idle::run),
         ("tree", tree::run),
         ("rooms", rooms::run),
+        ("sync", sync::run),
         ("sessions", agents::many),
         ("swarms", swarms::run),
         ("scheduling", swarms::scheduling),

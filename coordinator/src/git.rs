@@ -210,6 +210,18 @@ impl Git {
         entries(&self.run(args.map(OsStr::new).chain([path.as_os_str()])).unwrap_or_default(), 2)
     }
 
+    pub fn head_entries(&self, paths: &[RepoPath]) -> Vec<Entry> {
+        let args = ["ls-tree", "-z", "HEAD", "--"].map(PathBuf::from).into_iter();
+        entries(&self.run(args.chain(paths.iter().map(RepoPath::to_path))).unwrap_or_default(), 2)
+    }
+
+    /// Those that changed the file, newest first.
+    pub fn last_commits(&self, path: &RepoPath) -> Vec<String> {
+        let args = ["rev-list", "--max-count=8", "HEAD", "--"].map(PathBuf::from).into_iter();
+        let listing = self.run(args.chain([path.to_path()])).unwrap_or_default();
+        String::from_utf8_lossy(&listing).lines().map(str::to_owned).collect()
+    }
+
     pub fn staged(&self, path: &RepoPath) -> Option<Entry> {
         let listing = self.run(
             ["ls-files", "-z", "--stage", "--"]

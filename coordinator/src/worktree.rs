@@ -70,9 +70,12 @@ fn git_common_dir(top: &Path) -> Option<PathBuf> {
 
 /// The branch that is checked out, read without running git since every published edit names it.
 pub fn branch(top: &Path) -> Option<String> {
-    let head =
-        fs::read(linked_git_dir(top).unwrap_or_else(|| top.join(".git")).join("HEAD")).ok()?;
+    let head = fs::read(git_dir(top).join("HEAD")).ok()?;
     head.trim_ascii().strip_prefix(b"ref: refs/heads/").map(text::encode)
+}
+
+pub fn git_dir(top: &Path) -> PathBuf {
+    linked_git_dir(top).unwrap_or_else(|| top.join(".git"))
 }
 
 impl Worktree {

@@ -68,6 +68,7 @@ event_kinds! {
     EditLost = "edit.lost",
     EditViolation = "edit.violation",
     EditOverlap = "edit.overlap",
+    SyncConflict = "sync.conflict",
     PeerJoined = "peer.joined",
     PeerLeft = "peer.left",
     RoomConnected = "room.connected",

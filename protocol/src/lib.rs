@@ -30,8 +30,10 @@ pub use journal::{
     Version, hex_version,
 };
 pub use lease::{Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
-pub use path::{Key, RepoPath, Root};
-pub use request::{FromReply, Greeting, Reply, Request, Rewrite};
+pub use path::{Key, RepoPath, Root, SETTINGS};
+pub use request::{FromReply, Greeting, Reply, Request, Rewrite, Side, SyncCommand};
 pub use scope::{Place, Scope, Shape};
-pub use status::{AgentInfo, HarnessActivity, Overlap, PeerInfo, RoomState, RoomStatus, Status};
+pub use status::{
+    AgentInfo, HarnessActivity, Overlap, PeerInfo, RoomState, RoomStatus, Status, SyncStatus,
+};
 pub use time::Timestamp;

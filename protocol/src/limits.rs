@@ -116,6 +116,11 @@ pub const OVERTAKES: u32 = 8;
 /// Refusals in a row on one file that earn a reservation.
 pub const REFUSALS_BEFORE_RESERVATION: u32 = 2;
 
+pub const SYNCED_FILES: Limit =
+    Limit::new("synced files in a room", 30_000, "share this one by git");
+/// How long a room remembers a synced file that nobody changes.
+pub const SYNC_IDLE: Duration = Duration::from_secs(7 * DAY);
+
 pub const PROMPT_BYTES: Limit =
     Limit::new("bytes in a prompt", 4 * MIB, "put the text in a file, and name the file");
 pub const REPLY_BYTES: Limit =

@@ -29,6 +29,23 @@ impl fmt::Display for Root {
     }
 }
 
+/// Whoever writes these can run commands later, or widen a permission.
+pub const SETTINGS: [&str; 13] = [
+    ".git",
+    ".mflow",
+    ".claude",
+    ".codex",
+    ".cursor",
+    ".gemini",
+    ".mendcode",
+    ".opencode",
+    ".mcp.json",
+    "opencode.json",
+    "opencode.jsonc",
+    ".github/hooks",
+    ".worktreeinclude",
+];
+
 /// A name on disk, relative to its worktree and unable to leave it. Empty for the worktree itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]

@@ -115,6 +115,7 @@ pub enum Request {
     /// The status, once the room is connected or has failed.
     AwaitRoom,
     Overlaps(Root),
+    Sync(SyncCommand),
     Stop,
 
     /// A page of the selected changes, newest first.
@@ -142,6 +143,22 @@ pub enum Request {
         inside: Vec<LeaseId>,
         rewrite: Rewrite,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SyncCommand {
+    Pause,
+    Resume,
+    Resolve(crate::RepoPath, Side),
+}
+
+/// Of a conflict: this checkout's, or the room's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Ours,
+    Theirs,
 }
 
 /// A change to files that the coordinator makes itself, all or nothing.

@@ -65,6 +65,22 @@ pub struct RoomStatus {
     pub peers: Vec<PeerInfo>,
     /// How far this member has read the room's log.
     pub position: u64,
+    pub sync: Option<SyncStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SyncStatus {
+    pub branch: String,
+    /// Why, if it is.
+    pub paused: Option<String>,
+    /// How many files are yet to be sent or received.
+    pub waiting: usize,
+    pub conflicts: Vec<RepoPath>,
+    /// They hold what git put there, and not the room's version.
+    pub changed_by_git: Vec<RepoPath>,
+    /// Each with the reason.
+    pub left_out: std::collections::BTreeMap<RepoPath, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,4 +106,6 @@ pub struct Overlap {
     pub time: Timestamp,
     pub is_changed_here: bool,
     pub conflicts: bool,
+    /// For a synced file in conflict, the room's version in the journal.
+    pub kept: Option<crate::ChangeId>,
 }

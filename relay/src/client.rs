@@ -41,6 +41,15 @@ impl Address {
         websocket::host_and_port(&url).map(|_| Self::WebSocket(url)).ok_or_else(invalid)
     }
 
+    /// Several relays of one store, with commas between them. There is at least one.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
+        text.split(',').map(Self::parse).collect()
+    }
+
+    pub fn list(addresses: &[Self]) -> String {
+        addresses.iter().map(Self::to_string).collect::<Vec<_>>().join(",")
+    }
+
     /// Whether only this machine can reach it.
     pub fn is_loopback(&self) -> bool {
         match self {

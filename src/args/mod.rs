@@ -3,6 +3,7 @@
 mod agents;
 mod front_ends;
 mod loops;
+mod rooms;
 mod swarms;
 
 use std::ffi::OsString;
@@ -18,6 +19,7 @@ use mflow_protocol::{AgentId, EventId};
 pub use agents::*;
 pub use front_ends::*;
 pub use loops::*;
+pub use rooms::*;
 pub use swarms::*;
 
 /// Lets many coding agents work in one repository without losing each other's edits.
@@ -238,52 +240,8 @@ pub enum Command {
         file: Option<PathBuf>,
     },
 
-    /// Print an invite to this checkout's room; it holds the secret
-    #[command(after_help = "Example:\n  mflow invite --signaling wss://relay.example.com")]
-    Invite {
-        /// The relay's address as teammates reach it, if that differs
-        #[arg(long, value_name = "ADDRESS")]
-        signaling: Option<String>,
-    },
-    /// Activate, and join a room with an invite
-    #[command(after_help = "Example:\n  pbpaste | mflow join")]
-    Join {
-        /// From `mflow invite`; read from stdin if it is left out
-        invite: Option<String>,
-        /// As for `activate`
-        #[arg(long, value_name = "NAME", value_delimiter = ',')]
-        harness: Vec<String>,
-        /// Trust this certificate authority for a wss:// relay
-        #[arg(long, value_name = "PEM")]
-        ca: Option<PathBuf>,
-    },
-    /// Leave the room, and forget its secret
-    #[command(after_help = "Example:\n  mflow leave")]
-    Leave,
-    /// Print the room's secret
-    #[command(after_help = "Example:\n  mflow secret --rotate && mflow invite")]
-    Secret {
-        /// Move to a new room with a new secret, which the others need a new invite for
-        #[arg(long)]
-        rotate: bool,
-    },
-    /// List the room's members
-    #[command(after_help = "Example:\n  mflow peers")]
-    Peers,
-    /// List unmerged changes in teammates' checkouts and other worktrees
-    #[command(after_help = "Example:\n  mflow overlaps")]
-    Overlaps,
-    /// Add a pattern to .mflowignore, so that such files are never watched or shared
-    #[command(after_help = "Example:\n  mflow ignore 'data/**'")]
-    Ignore {
-        /// As in .gitignore
-        pattern: String,
-    },
-    /// Run a relay for rooms
-    #[command(
-        after_help = "Examples:\n  mflow relay\n  MFLOW_RELAY_TOKEN=… mflow relay --listen 0.0.0.0:8787 --p2p /ip4/0.0.0.0/udp/8788/quic-v1"
-    )]
-    Relay(RelayFlags),
+    #[command(flatten)]
+    Room(RoomCommand),
 
     /// What harnesses call: their payload on stdin, the answer on stdout
     #[command(after_help = "Example:\n  mflow hook claude < payload.json")]
@@ -306,50 +264,6 @@ pub enum Command {
     /// The coordinator itself, which clients start
     #[command(hide = true)]
     Coordinator,
-}
-
-#[derive(Args, Default)]
-pub struct RoomFlags {
-    /// Join this room, or start it; its secret is $MFLOW_SECRET, or is generated
-    #[arg(long, value_name = "NAME")]
-    pub room: Option<String>,
-    /// local (the default: ws://localhost:8787, started if need be), public, or p2p
-    #[arg(long, value_name = "KIND")]
-    pub relay: Option<String>,
-    /// The relay's URL or multiaddr; with --relay p2p and none, it is found by mDNS
-    #[arg(long, value_name = "ADDRESS")]
-    pub signaling: Option<String>,
-    /// Trust this certificate authority for a wss:// relay
-    #[arg(long, value_name = "PEM")]
-    pub ca: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct RelayFlags {
-    /// For WebSocket, /health and /metrics [default: 127.0.0.1, port $PORT or 8787]
-    #[arg(long, value_name = "HOST:PORT")]
-    pub listen: Option<String>,
-    /// Also listen here with libp2p; one that ends in /p2p-circuit listens through another relay
-    #[arg(long, value_name = "MULTIADDR")]
-    pub p2p: Vec<String>,
-    /// The folder for the rooms' logs [default: ~/.local/state/mflow/relay-PORT]
-    #[arg(long, value_name = "DIR")]
-    pub store: Option<PathBuf>,
-    /// Let anyone who can reach it use it, with no $MFLOW_RELAY_TOKEN
-    #[arg(long)]
-    pub open: bool,
-    /// Carry other relays' circuits even though there is a token, which can't guard them
-    #[arg(long)]
-    pub circuits: bool,
-    /// Serve wss:// with this certificate chain
-    #[arg(long, value_name = "PEM", requires = "key")]
-    pub cert: Option<PathBuf>,
-    /// The certificate's private key
-    #[arg(long, value_name = "PEM", requires = "cert")]
-    pub key: Option<PathBuf>,
-    /// Started by a coordinator, and gone once it has no members
-    #[arg(long, hide = true)]
-    pub on_demand: bool,
 }
 
 #[derive(Args)]

@@ -31,7 +31,9 @@ pub fn run(context: &Context, out: &mut Output) -> Result<u8> {
     )?;
     let room = match ask("To work with teammates, paste an invite or name a new room.", "none")? {
         none if none.eq_ignore_ascii_case("none") => None,
-        invite if Invite::is_in(&invite) => Some(joining::by_invite(context, Some(invite), None)?),
+        invite if Invite::is_in(&invite) => {
+            Some(joining::by_invite(context, Some(invite), None, false)?)
+        }
         name => {
             let relay = ask(
                 "Its relay: a URL or multiaddr, `p2p` to find one on this network, or `local`.",
@@ -41,7 +43,7 @@ pub fn run(context: &Context, out: &mut Output) -> Result<u8> {
                 if relay.contains('/') { (None, Some(relay)) } else { (Some(relay), None) };
             joining::by_flags(
                 context,
-                &RoomFlags { room: Some(name), relay, signaling, ca: None },
+                &RoomFlags { room: Some(name), relay, signaling, ..RoomFlags::default() },
                 out,
             )?
         }

@@ -31,9 +31,26 @@ fn membership(context: &Context, invite: Invite, authority: Option<&Path>) -> Re
             .canonicalize()
             .map_err(|error| failed(Code::Usage, "read", path, &error))
     };
+    // A checkout is never synced with a room that it didn't choose to be.
+    let same_room =
+        earlier.as_ref().filter(|earlier| earlier.invite.room == membership.invite.room);
+    membership.sync = same_room.and_then(|earlier| earlier.sync.clone());
     membership.authority =
         authority.map(resolve).transpose()?.or(earlier.and_then(|earlier| earlier.authority));
     membership.starts_relay = membership.invite.relay == LOCAL;
+    Ok(membership)
+}
+
+fn syncing(context: &Context, mut membership: Membership, is_asked: bool) -> Result<Membership> {
+    let top = &context.worktree.top;
+    if is_asked {
+        let branch =
+            mflow_coordinator::worktree::branch(top).filter(|_| top == context.worktree.main());
+        membership.sync = Some(branch.ok_or_else(|| {
+            Error::usage("sync needs the main worktree of a git repository, on a branch")
+                .hint("go there, or run `git switch BRANCH`")
+        })?);
+    }
     Ok(membership)
 }
 
@@ -41,6 +58,7 @@ pub fn by_invite(
     context: &Context,
     invite: Option<String>,
     authority: Option<&Path>,
+    syncs: bool,
 ) -> Result<Membership> {
     const LONGEST: u64 = 64 * 1024;
     let mut text = invite.filter(|invite| invite != "-").unwrap_or_default();
@@ -55,11 +73,8 @@ pub fn by_invite(
         read.map_err(|error| Error::usage(format!("can't read the invite: {error}")))?;
     }
     let invite = Invite::parse(&text)?;
-    membership(
-        context,
-        Invite { token: invite.token.or_else(|| variable(TOKEN)), ..invite },
-        authority,
-    )
+    let invite = Invite { token: invite.token.or_else(|| variable(TOKEN)), ..invite };
+    syncing(context, membership(context, invite, authority)?, syncs)
 }
 
 pub fn rotated(context: &Context, earlier: &Membership) -> Result<Membership> {
@@ -80,7 +95,10 @@ fn address(kind: Option<&str>, given: Option<String>) -> Result<String> {
             Err(needs_own())
         }
         (Some("p2p"), None) => Ok(Address::Mdns.to_string()),
-        (Some("p2p"), Some(address)) => mflow_relay::parse_multiaddr(&address).map(|_| address),
+        (Some("p2p"), Some(all)) => all
+            .split(',')
+            .try_for_each(|one| mflow_relay::parse_multiaddr(one).map(drop))
+            .map(|()| all.clone()),
         (Some("local" | "public" | "remote" | "custom") | None, given) => {
             Ok(given.unwrap_or_else(|| LOCAL.into()))
         }
@@ -95,7 +113,8 @@ pub fn by_flags(context: &Context, flags: &RoomFlags, out: &Output) -> Result<Op
     let earlier = Membership::load(&context.worktree.state)?.map(|earlier| earlier.invite);
     let secret = variable("MFLOW_SECRET").map(|secret| Secret::new(&secret)).transpose()?;
     let names_relay = flags.relay.is_some() || flags.signaling.is_some();
-    let is_asked = flags.room.is_some() || names_relay || flags.ca.is_some();
+    let is_asked =
+        flags.room.is_some() || names_relay || flags.ca.is_some() || flags.sync || flags.no_sync;
     // The config never moves a checkout that is in a room, and never starts one.
     if !is_asked && secret.is_none() {
         if let (Some(room), None) = (&suggested.room, &earlier) {
@@ -120,7 +139,8 @@ pub fn by_flags(context: &Context, flags: &RoomFlags, out: &Output) -> Result<Op
         .or(suggested.room)
     else {
         return if is_asked {
-            Err(Error::usage("a relay is of use only with a room").hint("add --room NAME"))
+            Err(Error::usage("a relay and sync are of use only with a room")
+                .hint("add --room NAME"))
         } else {
             Ok(None)
         };
@@ -131,7 +151,10 @@ pub fn by_flags(context: &Context, flags: &RoomFlags, out: &Output) -> Result<Op
         .map_or_else(|| address(None, suggested.signaling), Ok)?;
     let token = variable(TOKEN).or_else(|| same.as_ref()?.token.clone());
     let secret = secret.or(same.map(|same| same.secret)).unwrap_or_else(Secret::generate);
-    membership(context, Invite { room, relay, secret, token }, flags.ca.as_deref()).map(Some)
+    let mut membership =
+        membership(context, Invite { room, relay, secret, token }, flags.ca.as_deref())?;
+    membership.sync.take_if(|_| flags.no_sync);
+    syncing(context, membership, flags.sync).map(Some)
 }
 
 /// Restarts the coordinator as a member. If the relay turns it away, things go back to how they were.
@@ -144,13 +167,17 @@ pub fn enter(context: &Context, membership: &Membership, out: &Output) -> Result
             "Joining {} through {}.\n\
              Everyone who has this room's secret will see your name, this machine's name, your branch, what you lock, and the\n\
              changed lines of files that you edit. Ignored files and .env* are never shared. The relay sees only encrypted data.\n\
-             No file of yours is changed. `mflow leave` ends it.",
+             `mflow leave` ends it.",
             text::one_line(room),
             text::one_line(relay)
         ));
     }
+    if membership.sync.is_some() && earlier.as_ref().is_none_or(|earlier| earlier.sync.is_none()) {
+        out.comment("With sync, members get your uncommitted files whole, and their edits change yours. `mflow pause` holds it.");
+    }
     if earlier.as_ref().is_none_or(|earlier| {
-        (&earlier.invite, &earlier.authority) != (&membership.invite, &membership.authority)
+        (&earlier.invite, &earlier.authority, &earlier.sync)
+            != (&membership.invite, &membership.authority, &membership.sync)
     }) {
         membership.save(state)?;
         client.stop()?;

@@ -14,11 +14,12 @@ mod relay;
 mod room;
 pub mod setup;
 pub mod status;
+mod sync;
 
 use clap::CommandFactory;
-use mflow_protocol::{Error, LeaseKind, Result};
+use mflow_protocol::{Error, LeaseKind, Result, Side};
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, RoomCommand};
 use crate::context::{Context, LAUNCHER};
 use crate::output::Output;
 use crate::{dashboard, interactive, remote};
@@ -83,22 +84,7 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
         }
         Command::ApplyPatch { file } => history::apply_patch(&context, file.as_deref(), out),
 
-        Command::Invite { signaling } => room::invite(&context, signaling.as_deref(), out),
-        Command::Join { invite, harness, ca } => {
-            let context = context.innermost();
-            setup::activate(
-                &context,
-                &harness,
-                Some(joining::by_invite(&context, invite, ca.as_deref())?),
-                out,
-            )
-        }
-        Command::Leave => room::leave(&context, out),
-        Command::Secret { rotate } => room::secret(&context, rotate, out),
-        Command::Peers => room::peers(&context, out),
-        Command::Overlaps => room::overlaps(&context, out),
-        Command::Ignore { pattern } => room::ignore(&context, &pattern, out),
-        Command::Relay(flags) => relay::run(&context, &flags, out),
+        Command::Room(command) => in_room(&context, command, out),
 
         Command::Hook { harness } => Ok(hook::run(harness, Some(context.cwd))),
         Command::Mcp => {
@@ -121,5 +107,32 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             .install(&context.innermost().worktree, &Default::default())
             .map(|_| 0),
         Command::Coordinator => Ok(background::coordinator(&context)),
+    }
+}
+
+fn in_room(context: &Context, command: RoomCommand, out: &mut Output) -> Result<u8> {
+    match command {
+        RoomCommand::Invite { signaling } => room::invite(context, signaling.as_deref(), out),
+        RoomCommand::Join { invite, harness, ca, sync } => {
+            let context = &context.clone().innermost();
+            setup::activate(
+                context,
+                &harness,
+                Some(joining::by_invite(context, invite, ca.as_deref(), sync)?),
+                out,
+            )
+        }
+        RoomCommand::Leave => room::leave(context, out),
+        RoomCommand::Secret { rotate } => room::secret(context, rotate, out),
+        RoomCommand::Peers => room::peers(context, out),
+        RoomCommand::Overlaps => room::overlaps(context, out),
+        RoomCommand::Ignore { pattern } => room::ignore(context, &pattern, out),
+        RoomCommand::Relay(flags) => relay::run(context, &flags, out),
+        RoomCommand::Pause => sync::pause(context, out),
+        RoomCommand::Resume => sync::resume(context, out),
+        RoomCommand::Resolve { paths, ours, .. } => {
+            sync::resolve(context, &paths, if ours { Side::Ours } else { Side::Theirs }, out)
+        }
+        RoomCommand::Pull => sync::pull(context, out),
     }
 }

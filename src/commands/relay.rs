@@ -9,7 +9,7 @@ use mflow_coordinator::files::{failed, replace};
 use mflow_coordinator::os;
 use mflow_protocol::{Code, Error, Result, text};
 use mflow_relay::server::{self, Options};
-use mflow_relay::store::Sqlite;
+use mflow_relay::store::{Sqlite, Store};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -41,6 +41,30 @@ fn identity(folder: &Path) -> Result<[u8; 32]> {
         .map_err(|error| failed(Code::Unavailable, "write", &path, &error))
 }
 
+#[cfg(feature = "etcd")]
+async fn etcd(url: &str) -> Result<Box<dyn Store>> {
+    let [authority, certificate, key, user, password] = ["CA", "CERT", "KEY", "USER", "PASSWORD"]
+        .map(|name| variable(&format!("MFLOW_ETCD_{name}")));
+    if certificate.is_some() != key.is_some() || user.is_some() != password.is_some() {
+        return Err(Error::config("half of the credentials for etcd are missing")
+            .hint("set MFLOW_ETCD_CERT with _KEY, and MFLOW_ETCD_USER with _PASSWORD"));
+    }
+    let access = mflow_relay::store::EtcdAccess {
+        url: url.to_owned(),
+        authority: authority.map(Into::into),
+        identity: certificate.map(Into::into).zip(key.map(Into::into)),
+        user: user.zip(password),
+    };
+    Ok(Box::new(mflow_relay::store::Etcd::open(&access).await?))
+}
+
+#[cfg(not(feature = "etcd"))]
+async fn etcd(_url: &str) -> Result<Box<dyn Store>> {
+    Err(Error::config("this mflow was built without etcd, so --store takes a folder").hint(
+        "install protoc, and then mflow with `cargo install --locked --path . --features etcd`",
+    ))
+}
+
 pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8> {
     const LINGER: Duration = Duration::from_secs(30);
     if flags.on_demand {
@@ -48,12 +72,12 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
     }
     os::allow_many_files();
     let listen = listen_address(flags)?;
-    if flags.store.as_ref().is_some_and(|store| store.to_string_lossy().contains("://")) {
-        return Err(Error::usage("--store takes a folder"));
-    }
+    let url =
+        flags.store.as_ref().and_then(|store| store.to_str()).filter(|store| store.contains("://"));
     let folder = flags
         .store
         .as_ref()
+        .filter(|_| url.is_none())
         .map(|store| context.cwd.join(store))
         .or_else(|| Some(environment().user_state()?.join(format!("relay-{}", listen.port()))));
     let folder = folder.ok_or_else(|| {
@@ -84,7 +108,6 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
         .mode(0o700)
         .create(&folder)
         .map_err(|error| failed(Code::Unavailable, "create", &folder, &error))?;
-    let store = Sqlite::open(&folder.join("rooms.sqlite"))?;
     options.identity = identity(&folder)?;
     let level =
         variable("MFLOW_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::WARN);
@@ -95,6 +118,10 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
     let is_json = out.is_json;
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(broken)?.block_on(
         async {
+            let store: Box<dyn Store> = match url {
+                Some(url) => etcd(url).await?,
+                None => Box::new(Sqlite::open(&folder.join("rooms.sqlite"))?),
+            };
             let (mut terminate, mut interrupt) = (
                 signal(SignalKind::terminate()).map_err(broken)?,
                 signal(SignalKind::interrupt()).map_err(broken)?,
@@ -112,7 +139,7 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
                     &format!("Listening on {address}"),
                 )
             };
-            server::run(options, Box::new(store), stop, announce).await
+            server::run(options, store, stop, announce).await
         },
     )?;
     Ok(out.result("relay.stopped", &json!({}), String::new))

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::joining;
 use crate::context::Context;
-use crate::output::{BAD, DIM, GOOD, Output, WARN, clock, paint, table};
+use crate::output::{BAD, DIM, GOOD, Output, WARN, clock, colour_diff, paint, table};
 
 fn joined(context: &Context) -> Result<Membership> {
     let missing = || {
@@ -29,6 +29,7 @@ pub fn as_json(context: &Context, status: Option<&Status>) -> Value {
     json!({
         "connected": is_connected, "name": invite.room, "relay": invite.relay, "state": room.state,
         "alone": is_connected && room.peers.len() == 1, "peers": room.peers, "position": room.position, "problem": room.problem,
+        "sync": room.sync,
     })
 }
 
@@ -51,15 +52,17 @@ pub fn summary(context: &Context, status: &Status) -> String {
             format!("{}, with {}.", paint(GOOD, "connected"), count(others, "other member"))
         }
     };
-    format!("Room {} at {} is {state}\n", one_line(&invite.room), one_line(&invite.relay))
+    let sync: String = room.sync.iter().map(super::sync::summary).collect();
+    format!("Room {} at {} is {state}\n{sync}", one_line(&invite.room), one_line(&invite.relay))
 }
 
 pub fn invite(context: &Context, signaling: Option<&str>, out: &mut Output) -> Result<u8> {
     let invite = joined(context)?.invite;
-    let address = Address::parse(signaling.unwrap_or(&invite.relay))?;
-    let warning = address.is_loopback().then(|| format!("{address} is a loopback address, so this invite works only on this machine. Name one that teammates can reach with --signaling."));
+    let addresses = Address::parse_all(signaling.unwrap_or(&invite.relay))?;
+    let address = Address::list(&addresses);
+    let warning = addresses.iter().all(Address::is_loopback).then(|| format!("{address} is a loopback address, so this invite works only on this machine. Name one that teammates can reach with --signaling."));
     out.comment("Whoever has this can join the room and read what is shared in it. They run `mflow join` and paste it:");
-    let text = Invite { relay: address.to_string(), ..invite }.to_text();
+    let text = Invite { relay: address, ..invite }.to_text();
     let status =
         out.result("room.invite", &json!({ "invite": text, "warning": warning }), || text.clone());
     warning.iter().for_each(|warning| out.comment(&format!("Warning: {warning}")));
@@ -103,6 +106,7 @@ pub fn overlaps(context: &Context, out: &mut Output) -> Result<u8> {
         context.client().ask(&Request::Overlaps(context.worktree.root()))?;
     let row = |overlap: &Overlap| {
         let state = match (overlap.conflicts, overlap.is_changed_here) {
+            _ if overlap.kept.is_some() => paint(BAD, "in conflict"),
             (true, _) => paint(BAD, "would conflict"),
             (false, true) => paint(WARN, "also changed here"),
             (false, false) => String::new(),
@@ -118,11 +122,23 @@ pub fn overlaps(context: &Context, out: &mut Output) -> Result<u8> {
             state,
         ]
     };
+    let both_sides = |overlap: &Overlap| {
+        let (path, kept) = (&overlap.path, overlap.kept?);
+        let diff = context.control().and_then(|control| control.diff_of(kept)).unwrap_or_default();
+        Some(format!(
+            "\nFrom {path} here to the room's, which `mflow show {kept}` prints:\n{}\
+             Choose with `mflow resolve --theirs`, or merge by hand and use `--ours`.\n",
+            colour_diff(&diff)
+        ))
+    };
     Ok(out.items(
         "room.overlaps",
         &overlaps,
         "No other checkout has a change that this one lacks.",
-        || table(0, overlaps.iter().map(row)),
+        || {
+            table(0, overlaps.iter().map(row))
+                + &overlaps.iter().filter_map(both_sides).collect::<String>()
+        },
     ))
 }
 

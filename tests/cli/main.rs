@@ -13,6 +13,7 @@ mod rooms;
 mod setup;
 mod shell;
 mod stress;
+mod sync;
 mod watcher;
 
 use mflow_testkit::Scratch;

@@ -107,9 +107,10 @@ pub fn leases(status: &Status, names: &Names) -> Section {
 
 pub fn contended(activity: &Activity) -> Section {
     let rows = activity.ranked_files().into_iter().take(10).map(|(path, it)| {
-        let waited = (it.waited_ms > 0)
-            .then(|| format_duration(Duration::from_millis(it.waited_ms)))
-            .unwrap_or_default();
+        let waited = match it.waited_ms {
+            0 => String::new(),
+            waited => format_duration(Duration::from_millis(waited)),
+        };
         Row::new(
             path,
             Tone::Plain,

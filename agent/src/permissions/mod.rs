@@ -3,7 +3,7 @@
 mod paths;
 
 use crate::names::named;
-pub use paths::{SETTINGS, readable, writable};
+pub use paths::{readable, writable};
 
 named! {
     /// From the narrowest.

@@ -4,24 +4,7 @@ use std::path::{Path, PathBuf};
 
 use mflow_coordinator::files::shown;
 use mflow_coordinator::worktree::{Worktree, resolve};
-use mflow_protocol::{Error, Place, Result, Shape};
-
-/// Whoever writes these can run commands later, or widen a permission.
-pub const SETTINGS: [&str; 13] = [
-    ".git",
-    ".mflow",
-    ".claude",
-    ".codex",
-    ".cursor",
-    ".gemini",
-    ".mendcode",
-    ".opencode",
-    ".mcp.json",
-    "opencode.json",
-    "opencode.jsonc",
-    ".github/hooks",
-    ".worktreeinclude",
-];
+use mflow_protocol::{Error, Place, Result, SETTINGS, Shape};
 
 /// The real path of `name`, if it is in the worktree and not in git's or mflow's own folder.
 pub fn readable(worktree: &Worktree, cwd: &Path, name: &Path) -> Result<PathBuf> {

@@ -8,7 +8,7 @@ use mflow_protocol::text;
 use serde::{Deserialize, Serialize};
 
 use crate::Environment;
-use crate::permissions::SETTINGS;
+use mflow_protocol::SETTINGS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {

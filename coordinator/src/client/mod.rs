@@ -4,6 +4,7 @@ mod commit;
 mod connection;
 mod hold;
 mod launch;
+mod pull;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -23,13 +23,14 @@ pub enum LinkInput {
     Down(Error, oneshot::Sender<Cursor>),
 }
 
-/// With `local_relay`, that program is run as a relay whenever none answers.
-pub async fn run(access: Access, local_relay: Option<PathBuf>, inputs: mpsc::Sender<Input>) {
+/// Each failure leads to the next relay. With `local_relay`, that program is run as a relay whenever none answers.
+pub async fn run(accesses: Vec<Access>, local_relay: Option<PathBuf>, inputs: mpsc::Sender<Input>) {
     const SHORTEST: Duration = Duration::from_millis(50);
     const LONGEST: Duration = Duration::from_secs(1);
     const REFUSED: Duration = Duration::from_secs(10);
     let (mut cursor, mut pause) = (Cursor::default(), SHORTEST);
-    loop {
+    let mut untried = accesses.len();
+    for access in accesses.iter().cycle() {
         let began = Instant::now();
         let mut joined = access.join(cursor).await;
         if let (Err(Error { code: Code::Unavailable, .. }), Some(program)) = (&joined, &local_relay)
@@ -38,8 +39,14 @@ pub async fn run(access: Access, local_relay: Option<PathBuf>, inputs: mpsc::Sen
             let _ = tokio::task::spawn_blocking(move || start_relay(&program)).await;
             joined = access.join(cursor).await;
         }
+        // The room is out of reach only once every relay is.
+        untried -= 1;
+        if joined.is_err() && untried > 0 {
+            continue;
+        }
+        untried = accesses.len();
         let error = match joined {
-            Ok((joined, wire)) => relay_frames(&access, joined, wire, &inputs)
+            Ok((joined, wire)) => relay_frames(access, joined, wire, &inputs)
                 .await
                 .err()
                 .unwrap_or_else(|| access.unreachable(&"the connection was given up")),

@@ -195,8 +195,9 @@ impl<'a> Daemon<'a> {
                 membership.keys.clone(),
                 rand::random(),
             ))?;
+            membership.sync.iter().for_each(|branch| engine.sync_branch(branch.clone()));
             tokio::spawn(link::run(
-                membership.access()?,
+                membership.accesses()?,
                 membership.starts_relay.then(|| options.program.clone()),
                 sender.clone(),
             ));

@@ -34,6 +34,7 @@ impl Engine {
             Request::Log(selection) => self.select(&selection, limits::PAGE).map(Reply::Changes),
             Request::Diff(selection) => self.diffs(&selection).map(Reply::Diffs),
             Request::Overlaps(root) => self.overlaps(&root).map(Reply::Overlaps),
+            Request::Sync(command) => self.steer_sync(command).map(|()| Reply::Done),
             Request::Show(id) => self.show(id).map(Reply::Text),
             Request::Blame(place) => self.blame(&place).map(Reply::Blame),
             Request::Unseen { caller, root } => {

@@ -1,5 +1,7 @@
 //! What the engine needs of the machine. A simulation supplies its own.
 
+use std::collections::BTreeMap;
+
 use mflow_protocol::{Error, RepoPath, Result, Root, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +71,13 @@ pub struct Uncommitted {
     pub untracked: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct GitActivity {
+    /// It holds the index, or has stopped in the middle of a merge, a rebase or the like.
+    pub is_under_way: bool,
+    pub wrote_index_at: Timestamp,
+}
+
 /// A process, told apart from a later one with the same pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Process {
@@ -129,6 +138,25 @@ pub trait Host {
     /// Absent where git doesn't have the file.
     fn committed(&mut self, _root: &Root, _path: &RepoPath, _revision: Revision<'_>) -> Content {
         Content::ABSENT
+    }
+
+    /// Those of `paths` that HEAD has.
+    fn committed_files(&mut self, _root: &Root, _paths: &[RepoPath]) -> BTreeMap<RepoPath, Found> {
+        BTreeMap::new()
+    }
+
+    /// A file's last few committed versions, from HEAD's back.
+    fn committed_history(&mut self, _root: &Root, _path: &RepoPath) -> Vec<Content> {
+        Vec::new()
+    }
+
+    fn git_activity(&mut self, _root: &Root) -> GitActivity {
+        GitActivity::default()
+    }
+
+    /// Whether it is a symbolic link, or the way to it leads through one or into another repository.
+    fn is_behind_link(&mut self, _root: &Root, _path: &RepoPath) -> bool {
+        false
     }
 
     /// Those of `paths` that git would list as changed or untracked; all such files for `None`.

@@ -203,6 +203,7 @@ impl Engine {
         if waited >= limits::ROOM_EDIT_PATIENCE {
             self.tell_room(id, true);
         }
+        self.sync_for_grant(id)?;
         self.emit(EventKind::LockGranted, data)?;
 
         let answer = match (purpose, self.jobs.remove(&id)) {
@@ -303,6 +304,7 @@ impl Engine {
         self.reservations.remove(&id);
         self.table.remove(id);
         self.awaiting_room.remove(&id);
+        self.sync_for_release(&lease)?;
         self.publish()?;
         self.room.iter_mut().for_each(|member| member.release(self.now, id));
         for (client, _) in

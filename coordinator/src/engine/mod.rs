@@ -25,6 +25,7 @@ mod room;
 mod shares;
 mod status;
 mod sweep;
+mod sync;
 mod trace;
 mod trees;
 mod views;
@@ -45,12 +46,15 @@ use crate::store::{File, Retention, Saved, Store};
 use crate::table::Table;
 use agents::AgentState;
 use calls::{CallKey, OpenCall};
-pub use host::{Found, Freshness, Host, News, Process, ProcessInfo, Revision, Scan, Uncommitted};
+pub use host::{
+    Found, Freshness, GitActivity, Host, News, Process, ProcessInfo, Revision, Scan, Uncommitted,
+};
 use leases::{Ended, Job, Lease};
 use observe::Backlog;
 use overlaps::Origin;
 use repair::Debt;
 use status::Activity;
+use sync::{Switch, Syncing, Track};
 use trees::Trees;
 use write::{Finished, Plan};
 
@@ -111,6 +115,9 @@ pub struct Engine {
     /// Requests that the room has yet to grant, and when to look at each again.
     awaiting_room: BTreeMap<LeaseId, Timestamp>,
     unpublished: BTreeSet<File>,
+    sync: Syncing,
+    switch: Saved<(), Switch>,
+    tracks: Saved<mflow_protocol::RepoPath, Track>,
 
     timers: BTreeSet<(Timestamp, LeaseId)>,
     jobs: BTreeMap<LeaseId, Job>,
@@ -160,6 +167,9 @@ impl Engine {
             finished: Saved::load(&store, "finished")?,
             stashes: Saved::load(&store, "stash")?,
             activity: Saved::load(&store, "activity")?,
+            switch: Saved::load(&store, "sync")?,
+            tracks: Saved::load(&store, "track")?,
+            sync: Syncing::default(),
             store,
             room: None,
             awaiting_room: BTreeMap::new(),
@@ -226,6 +236,7 @@ impl Engine {
             .into_iter()
             .chain(repairs)
             .chain(self.room_deadline())
+            .chain(self.sync_deadline())
             .min()
     }
 
@@ -293,6 +304,8 @@ impl Engine {
         self.finished.save(&self.store)?;
         self.stashes.save(&self.store)?;
         self.activity.save(&self.store)?;
+        self.switch.save(&self.store)?;
+        self.tracks.save(&self.store)?;
         self.store.commit()
     }
 
@@ -383,7 +396,7 @@ impl Engine {
                 self.act_on(decision)?;
             } else if let Some(event) = self.room.as_mut().and_then(Member::poll_event) {
                 self.act_on_room(event)?;
-            } else {
+            } else if !self.sync_some()? {
                 break;
             }
         }

@@ -136,7 +136,11 @@ impl Engine {
         }) {
             self.store.set_head(file, Head { mode: found.mode, ..head })?;
         }
-        self.backlog.reported.remove(file);
+        if self.backlog.reported.remove(file).is_some()
+            && head.is_none_or(|head| head.mode != found.mode)
+        {
+            self.note_for_sync(file);
+        }
         Ok(found)
     }
 
@@ -204,6 +208,7 @@ impl Engine {
         };
         self.emit(kind, data)?;
         self.note_unmerged(file, &change);
+        self.note_for_sync(file);
         self.settle_returned_losses(file, after)?;
         Ok(change)
     }

@@ -103,7 +103,7 @@ impl Engine {
     /// Runs before a lease is released in the room, so that its next holder has heard of the change.
     pub(super) fn publish(&mut self) -> Result<()> {
         while let Some(file) = self.unpublished.pop_first() {
-            let change = self.unmerged(&file)?;
+            let change = if self.is_synced(&file) { None } else { self.unmerged(&file)? };
             self.room.iter_mut().for_each(|member| {
                 member.publish(self.now, file.tree, file.path.clone(), change.clone())
             });
@@ -136,7 +136,7 @@ impl Engine {
     }
 
     fn changes_elsewhere(&mut self, file: &File) -> Result<Vec<Elsewhere>> {
-        let mut found = Vec::new();
+        let mut found = self.synced_elsewhere(file)?;
         for tree in self.trees.all().filter(|tree| *tree != file.tree).collect::<Vec<_>>() {
             let (theirs, root) =
                 (File { tree, path: file.path.clone() }, self.trees.root(tree).clone());
@@ -223,6 +223,12 @@ impl Engine {
 
     pub(super) fn overlaps(&mut self, root: &Root) -> Result<Vec<Overlap>> {
         let tree = self.tree(root);
+        let conflicts = self.refresh_conflicts()?;
+        let synced = self
+            .room
+            .iter()
+            .flat_map(|member| member.replica.files.0.values())
+            .flat_map(|files| files.keys());
         let remote = self
             .room
             .iter()
@@ -234,10 +240,13 @@ impl Engine {
             .filter(|file| file.tree != tree)
             .map(|file| &file.path)
             .chain(remote)
+            .chain(synced)
+            .chain(&conflicts)
             .cloned()
             .collect();
         let mut overlaps = Vec::new();
         for file in paths.into_iter().map(|path| File { tree, path }) {
+            let mut kept = self.keep_rooms_version(&file)?;
             for Elsewhere { checkout, change } in self.changes_elsewhere(&file)? {
                 let (standing, is_changed_here) =
                     (change.standing(&self.read(&file).content), self.unmerged(&file)?.is_some());
@@ -251,7 +260,8 @@ impl Engine {
                     branch,
                     time,
                     is_changed_here,
-                    conflicts,
+                    conflicts: conflicts || kept.is_some(),
+                    kept: kept.take(),
                 }));
             }
         }

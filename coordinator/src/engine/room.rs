@@ -150,7 +150,11 @@ impl Engine {
         let about = |reason: String| EventData { reason: Some(reason), ..EventData::default() };
         let peer = |name: String| EventData { peer: Some(name), ..EventData::default() };
         match event {
-            RoomEvent::Connected => self.emit(EventKind::RoomConnected, EventData::default()),
+            RoomEvent::Connected => {
+                self.sync_anew();
+                self.emit(EventKind::RoomConnected, EventData::default())
+            }
+            RoomEvent::Delivered(sender, delivery) => self.delivered(sender, *delivery),
             RoomEvent::Disconnected(error) => {
                 self.emit(EventKind::RoomDisconnected, about(error.message))
             }
@@ -302,7 +306,8 @@ impl Engine {
         })
     }
 
-    pub(super) fn room_status(&self) -> Option<RoomStatus> {
+    pub(super) fn room_status(&mut self) -> Option<RoomStatus> {
+        let sync = self.sync_status();
         let member = self.room.as_ref()?;
         let (state, problem) = match member.health(self.now) {
             Health::Down(error) => (RoomState::Offline, Some(error)),
@@ -334,6 +339,6 @@ impl Engine {
         };
         let peers =
             member.replica.peers.values().filter(|_| problem.is_none()).map(describe).collect();
-        Some(RoomStatus { state, problem, peers, position: member.replica.cursor.position })
+        Some(RoomStatus { state, problem, peers, position: member.replica.cursor.position, sync })
     }
 }

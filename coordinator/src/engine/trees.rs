@@ -9,7 +9,7 @@ use crate::store::{File, Saved, Store};
 
 /// The space of what is leased but is not a file, like the stash.
 const REPOSITORY: u32 = 0;
-const MAIN: u32 = 1;
+pub const MAIN: u32 = 1;
 
 pub struct Trees {
     main: Root,

@@ -11,6 +11,7 @@ use super::{Engine, is_fatal};
 use crate::store::{Author, File, Head, Known};
 use crate::text::{Content, merge};
 
+#[derive(Clone)]
 pub struct Write {
     pub file: File,
     pub before: Content,

@@ -6,14 +6,16 @@ mod inbox;
 mod scan;
 mod tree;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, Timestamp};
 use tokio::sync::Notify;
 
-use crate::engine::{Found, Freshness, Host, News, Process, ProcessInfo, Revision, Uncommitted};
+use crate::engine::{
+    Found, Freshness, GitActivity, Host, News, Process, ProcessInfo, Revision, Uncommitted,
+};
 use crate::text::Content;
 use crate::{files, os};
 pub use disk::Stamp;
@@ -136,6 +138,44 @@ impl Host for Machine {
 
     fn committed(&mut self, root: &Root, path: &RepoPath, revision: Revision<'_>) -> Content {
         self.tree(root).committed(path, revision)
+    }
+
+    fn committed_files(&mut self, root: &Root, paths: &[RepoPath]) -> BTreeMap<RepoPath, Found> {
+        self.tree(root).committed_files(paths)
+    }
+
+    fn committed_history(&mut self, root: &Root, path: &RepoPath) -> Vec<Content> {
+        let tree = self.tree(root);
+        let commits = tree.git.iter().flat_map(|git| git.last_commits(path)).collect::<Vec<_>>();
+        commits.iter().map(|commit| tree.committed(path, Revision::Commit(commit))).collect()
+    }
+
+    fn git_activity(&mut self, root: &Root) -> GitActivity {
+        const SIGNS: [&str; 7] = [
+            "index.lock",
+            "MERGE_HEAD",
+            "CHERRY_PICK_HEAD",
+            "REVERT_HEAD",
+            "rebase-merge",
+            "rebase-apply",
+            "sequencer",
+        ];
+        let folder = crate::worktree::git_dir(&root.to_path());
+        GitActivity {
+            is_under_way: SIGNS.iter().any(|sign| folder.join(sign).exists()),
+            wrote_index_at: folder
+                .join("index")
+                .metadata()
+                .as_ref()
+                .map(disk::changed_at)
+                .unwrap_or_default(),
+        }
+    }
+
+    fn is_behind_link(&mut self, root: &Root, path: &RepoPath) -> bool {
+        let (relative, tree) = (path.to_path(), self.tree(root));
+        let mut steps = relative.ancestors().take_while(|step| !step.as_os_str().is_empty());
+        tree.is_nested(&relative) || steps.any(|step| tree.top.join(step).is_symlink())
     }
 
     fn uncommitted(&mut self, root: &Root, paths: Option<&[RepoPath]>) -> Vec<Uncommitted> {

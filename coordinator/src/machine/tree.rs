@@ -124,7 +124,7 @@ impl Tree {
             || self.rules.matched(relative, is_folder).is_ignore()
     }
 
-    fn is_nested(&self, relative: &Path) -> bool {
+    pub fn is_nested(&self, relative: &Path) -> bool {
         self.nested.iter().any(|nested| self.top.join(relative).starts_with(nested))
     }
 
@@ -198,9 +198,7 @@ impl Tree {
             return Content::UNKNOWN.into();
         }
         match self.original_entry(path).filter(Entry::is_file) {
-            Some(entry) => {
-                Found { mode: entry.is_executable().then_some(0o755), ..self.blob(&entry).into() }
-            }
+            Some(entry) => self.found(&entry),
             None if self.baseline.is_some() => Content::ABSENT.into(),
             None => Content::UNKNOWN.into(),
         }
@@ -212,6 +210,20 @@ impl Tree {
             Revision::Staged => git.staged(path),
         });
         entry.filter(Entry::is_file).map_or(Content::ABSENT, |entry| self.blob(&entry))
+    }
+
+    pub fn committed_files(
+        &mut self,
+        paths: &[RepoPath],
+    ) -> std::collections::BTreeMap<RepoPath, Found> {
+        let entries = self.git.as_ref().map(|git| git.head_entries(paths)).unwrap_or_default();
+        let wanted =
+            entries.into_iter().filter(|entry| entry.is_file() && paths.contains(&entry.path));
+        wanted.map(|entry| (entry.path.clone(), self.found(&entry))).collect()
+    }
+
+    fn found(&mut self, entry: &Entry) -> Found {
+        Found { mode: entry.is_executable().then_some(0o755), ..self.blob(entry).into() }
     }
 
     fn blob(&mut self, entry: &Entry) -> Content {

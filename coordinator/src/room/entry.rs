@@ -3,11 +3,11 @@
 use mflow_protocol::{AgentId, Ask, LeaseId, RepoPath, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
-use super::Unmerged;
+use super::{Delivery, Unmerged};
 
 /// The version of everything that replicas must agree on: these types, the lease table's
 /// behaviour, and the limits. It comes first in every entry.
-pub const RULES: u32 = 1;
+pub const RULES: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemberId(pub u64);
@@ -91,4 +91,5 @@ pub enum Body {
         path: RepoPath,
         change: Option<Box<Unmerged>>,
     },
+    Files(Box<Delivery>),
 }

@@ -72,6 +72,8 @@ pub struct Membership {
     /// A relay is started on this machine if none answers.
     pub starts_relay: bool,
     pub person: String,
+    /// The branch whose files it syncs.
+    pub sync: Option<String>,
     seed: u64,
 }
 
@@ -81,13 +83,14 @@ impl Membership {
         if invite.room.trim().is_empty() {
             return Err(Error::usage("a room's name can't be empty"));
         }
-        let invite = Invite { relay: Address::parse(&invite.relay)?.to_string(), ..invite };
+        let invite = Invite { relay: Address::list(&Address::parse_all(&invite.relay)?), ..invite };
         Ok(Self {
             keys: invite.secret.keys(&invite.room),
             invite,
             authority: None,
             starts_relay: false,
             person,
+            sync: None,
             seed: rand::random(),
         })
     }
@@ -138,13 +141,15 @@ impl Membership {
         Identity { member, person: self.person.clone(), machine }
     }
 
-    pub fn access(&self) -> Result<Access> {
-        Ok(Access {
-            address: Address::parse(&self.invite.relay)?,
+    /// One for each of its relays.
+    pub fn accesses(&self) -> Result<Vec<Access>> {
+        let access = |address| Access {
+            address,
             authority: self.authority.clone(),
             token: self.invite.token.clone(),
             room: self.keys.room,
             signing_seed: self.keys.signing,
-        })
+        };
+        Ok(Address::parse_all(&self.invite.relay)?.into_iter().map(access).collect())
     }
 }

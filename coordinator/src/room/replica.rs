@@ -7,7 +7,7 @@ use mflow_relay::frames::Cursor;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Body, Entry, Identity, MemberId, RULES, Seen, Want};
-use super::{Keys, Unmerged};
+use super::{Delivery, Keys, SharedFiles, Unmerged};
 use crate::table::{Decision, Table};
 
 /// How far behind the log an entry's sender may have been.
@@ -55,6 +55,7 @@ pub struct Replica {
     departed: BTreeMap<MemberId, u64>,
     pub checkouts: BTreeMap<(MemberId, u32), Checkout>,
     change_bytes: usize,
+    pub files: SharedFiles,
 }
 
 /// What one entry did.
@@ -75,6 +76,8 @@ pub enum Effect {
     Revoked(LeaseId, String),
     Joined(Identity),
     Left(Identity),
+    /// With which of its offers counted.
+    Delivered(MemberId, Vec<bool>, #[serde(skip)] Box<Delivery>),
     /// The sender made something else of the same log.
     Diverged,
 }
@@ -173,6 +176,7 @@ impl Replica {
                 self.departed.retain(|_, left_at| position - *left_at <= WINDOW as u64);
                 self.checkouts
                     .retain(|_, checkout| time.since(checkout.active_at) < limits::OVERLAP_IDLE);
+                self.files.forget_idle(time);
                 self.change_bytes = self
                     .checkouts
                     .values()
@@ -181,6 +185,13 @@ impl Replica {
                     .sum();
             }
             Body::Heartbeat => {}
+            Body::Files(delivery) => {
+                let name = self.peers[&member].identity.name();
+                let counted = delivery.offers.iter().map(|(path, offer)| {
+                    self.files.consider((member, &name), &delivery.branch, path, offer)
+                });
+                effects.push(Effect::Delivered(member, counted.collect(), delivery));
+            }
             Body::Leave => self.expel(member, effects),
             Body::Evict { member, last }
                 if self.peers.get(&member).is_some_and(|peer| peer.last_at == last) =>

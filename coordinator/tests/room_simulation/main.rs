@@ -3,11 +3,15 @@
 //! Frames are delayed, links are cut one way or both, machines sleep, members restart, and the relay
 //! replays entries, restarts, and loses some or all of its log. `MFLOW_SEEDS=FROM..TO` chooses the seeds.
 
+mod checkout;
+mod line;
 mod node;
 mod relay;
+mod sync;
 
 use std::collections::BTreeSet;
 
+use line::Line;
 use mflow_coordinator::room::Secret;
 use mflow_protocol::Timestamp;
 use node::Node;
@@ -19,23 +23,31 @@ const STEP: u64 = 100;
 const HEALS_AT: u64 = 30_000;
 const ENDS_BY: u64 = HEALS_AT + 90_000;
 
-fn harm(now: u64, rng: &mut ChaCha8Rng, relay: &mut Relay, nodes: &mut [Node]) {
+/// Returns the machine that is to be restarted, if one is.
+fn harm(
+    now: u64,
+    rng: &mut ChaCha8Rng,
+    relay: &mut Relay,
+    mut lines: Vec<&mut Line>,
+) -> Option<usize> {
     let until = HEALS_AT.min(now + rng.random_range(0..14_000));
-    let node = &mut nodes[rng.random_range(0..nodes.len())];
+    let index = rng.random_range(0..lines.len());
+    let line = &mut lines[index];
     match rng.random_range(0..300) {
-        0 => (node.mute_until, node.deaf_until) = (until, until),
-        1 => node.mute_until = until,
-        2 => node.deaf_until = until,
-        3 => node.asleep_until = until,
-        4 => node.restart(now, rng),
-        5 | 6 => node.hang_up(),
+        0 => (line.mute_until, line.deaf_until) = (until, until),
+        1 => line.mute_until = until,
+        2 => line.deaf_until = until,
+        3 => line.asleep_until = until,
+        4 => return Some(index),
+        5 | 6 => line.cut(),
         7..=10 => relay.replay(rng),
         11 | 12 => {
             relay.restart(now, rng);
-            nodes.iter_mut().for_each(Node::lose_relay);
+            lines.into_iter().for_each(Line::lose_relay);
         }
         _ => {}
     }
+    None
 }
 
 /// Returns the kinds of thing that happened.
@@ -45,8 +57,11 @@ fn run(seed: u64, admits_restarts: bool) -> Result<BTreeSet<&'static str>, Strin
     let mut relay = Relay::new(admits_restarts);
     let mut nodes: Vec<_> = (0..rng.random_range(2..5)).map(|_| Node::new(&keys, rng)).collect();
     for now in (0..ENDS_BY).step_by(STEP as usize) {
-        if now < HEALS_AT {
-            harm(now, rng, &mut relay, &mut nodes);
+        let lines = nodes.iter_mut().map(|node| &mut node.line).collect();
+        if now < HEALS_AT
+            && let Some(index) = harm(now, rng, &mut relay, lines)
+        {
+            nodes[index].restart(now, rng);
         }
         for index in 0..nodes.len() {
             nodes[index].step(now, now < HEALS_AT, &mut relay, rng);

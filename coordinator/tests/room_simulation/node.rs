@@ -1,13 +1,13 @@
 //! One machine: a member, the agents that ask it for leases, and its connection.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use mflow_coordinator::room::{Identity, Keys, Member, MemberId, Outgoing, RoomEvent, Want};
-use mflow_protocol::{Ask, Error, LeaseId, LeaseKind, Region, RepoPath, Scope, Timestamp};
-use mflow_relay::frames::{Joined, ToMember, ToRelay};
+use mflow_coordinator::room::{Identity, Keys, Member, MemberId, RoomEvent, Want};
+use mflow_protocol::{Ask, LeaseId, LeaseKind, Region, RepoPath, Scope, Timestamp};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
+use crate::line::Line;
 use crate::relay::Relay;
 
 const FILES: u8 = 3;
@@ -20,34 +20,13 @@ struct Request {
     ends_at: Option<u64>,
 }
 
-enum Inbound {
-    Joined(Joined),
-    Frame(ToMember),
-    Closed,
-}
-
-/// Frames in flight, in order, each with the earliest time of its arrival.
-#[derive(Default)]
-struct Link {
-    up: VecDeque<(u64, ToRelay)>,
-    down: VecDeque<(u64, Inbound)>,
-    /// How much of the log was sent, for as long as the relay has its end open.
-    sent: Option<u64>,
-}
-
 pub struct Node {
     member: Member,
     keys: Keys,
     /// Clocks differ by any amount.
     clock_offset: u64,
-    latency: u64,
-    link: Option<Link>,
-    /// What a closed connection had sent may still arrive.
-    stragglers: VecDeque<(u64, ToRelay)>,
+    pub line: Line,
     requests: BTreeMap<LeaseId, Request>,
-    pub mute_until: u64,
-    pub deaf_until: u64,
-    pub asleep_until: u64,
     pub happened: BTreeSet<&'static str>,
 }
 
@@ -66,13 +45,8 @@ impl Node {
             member: member(identity, keys, rng),
             keys: keys.clone(),
             clock_offset: rng.random_range(0..10_000_000),
-            latency: [1, 200, 900][rng.random_range(0..3)],
-            link: None,
-            stragglers: VecDeque::new(),
+            line: Line::new(rng),
             requests: BTreeMap::new(),
-            mute_until: 0,
-            deaf_until: 0,
-            asleep_until: 0,
             happened: BTreeSet::new(),
         }
     }
@@ -91,21 +65,8 @@ impl Node {
         self.requests.is_empty()
     }
 
-    pub fn hang_up(&mut self) {
-        self.stragglers.extend(self.link.take().into_iter().flat_map(|link| link.up));
-        self.member.disconnected(Error::unavailable("closed"));
-    }
-
-    pub fn lose_relay(&mut self) {
-        self.stragglers.clear();
-        if let Some(link) = &mut self.link {
-            link.sent = None;
-            link.down.push_back((0, Inbound::Closed));
-        }
-    }
-
     pub fn restart(&mut self, now: u64, rng: &mut ChaCha8Rng) {
-        self.hang_up();
+        self.line.hang_up();
         self.member = member(self.member.identity.clone(), &self.keys, rng);
         for request in self.requests.values() {
             self.member.want(self.clock(now), request.want.clone(), request.ends_at.is_some());
@@ -113,53 +74,19 @@ impl Node {
     }
 
     pub fn step(&mut self, now: u64, asks: bool, relay: &mut Relay, rng: &mut ChaCha8Rng) {
-        if now >= self.asleep_until {
-            self.receive(now);
+        if now >= self.line.asleep_until {
+            let clock = self.clock(now);
+            while let Some(inbound) = self.line.receive(now) {
+                inbound.hand_to(&mut self.member, clock);
+            }
             self.member.handle_timeout(self.clock(now));
             self.act(now, rng);
             if asks && self.requests.len() < 3 && rng.random_ratio(1, 8) {
                 self.ask(now, rng);
             }
         }
-        self.carry(now, relay, rng);
-    }
-
-    fn receive(&mut self, now: u64) {
-        while let Some(link) = self.link.as_mut().filter(|_| now >= self.deaf_until)
-            && let Some((_, inbound)) = link.down.pop_front_if(|(due, _)| *due <= now)
-        {
-            match inbound {
-                Inbound::Joined(joined) => self.member.joined(self.clock(now), joined),
-                Inbound::Frame(frame) => self.member.receive(self.clock(now), frame),
-                Inbound::Closed => self.hang_up(),
-            }
-        }
-    }
-
-    fn carry(&mut self, now: u64, relay: &mut Relay, rng: &mut ChaCha8Rng) {
-        let due = now + rng.random_range(0..self.latency);
-        while let Some(outgoing) = self.member.poll_outgoing() {
-            match (outgoing, &mut self.link) {
-                (Outgoing::Frame(frame), Some(link)) => link.up.push_back((due, frame)),
-                _ => self.hang_up(),
-            }
-        }
-        if self.link.is_none() && now >= self.mute_until.max(self.asleep_until) {
-            let (joined, snapshot, sent) = relay.join(now, self.member.replica.cursor);
-            self.happened.extend(snapshot.as_ref().map(|_| "snapshot"));
-            let first = [Inbound::Joined(joined)].into_iter().chain(snapshot.map(Inbound::Frame));
-            let down = first.map(|inbound| (due, inbound)).collect();
-            self.link = Some(Link { down, sent: Some(sent), ..Link::default() });
-        }
-        let is_due = |(due, _): &mut (u64, ToRelay)| now >= self.mute_until.max(*due);
-        if let Some(Link { up, down, sent: Some(sent) }) = &mut self.link {
-            std::iter::from_fn(|| up.pop_front_if(is_due)).for_each(|(_, frame)| relay.take(frame));
-            for frame in relay.after(*sent) {
-                down.push_back((due, Inbound::Frame(frame)));
-                *sent += 1;
-            }
-        }
-        self.stragglers.pop_front_if(is_due).into_iter().for_each(|(_, frame)| relay.take(frame));
+        let had_snapshot = self.line.carry(now, &mut self.member, relay, rng);
+        self.happened.extend(had_snapshot.then_some("snapshot"));
     }
 
     fn act(&mut self, now: u64, rng: &mut ChaCha8Rng) {

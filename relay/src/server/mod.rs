@@ -2,11 +2,13 @@
 
 mod hub;
 mod peers;
+mod room;
 mod session;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::Router;
@@ -41,16 +43,10 @@ pub struct Options {
 }
 
 struct Shared {
-    hub: Mutex<Hub>,
+    hub: Hub,
     token: Option<String>,
     stopping: CancellationToken,
     departed: Notify,
-}
-
-impl Shared {
-    fn hub(&self) -> MutexGuard<'_, Hub> {
-        self.hub.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Options {
@@ -77,7 +73,7 @@ pub async fn run(
 ) -> Result<()> {
     options.check()?;
     let shared = Arc::new(Shared {
-        hub: Hub::new(store).into(),
+        hub: Hub::new(store),
         token: options.token.clone(),
         stopping: CancellationToken::new(),
         departed: Notify::new(),
@@ -96,7 +92,7 @@ pub async fn run(
         .route("/health", get(|| async { "ok\n" }))
         .route(
             "/metrics",
-            get(|State(shared): State<Arc<Shared>>| async move { shared.hub().metrics() }),
+            get(|State(shared): State<Arc<Shared>>| async move { shared.hub.metrics() }),
         )
         .fallback(get(upgrade))
         .with_state(Arc::clone(&shared));
@@ -129,7 +125,7 @@ pub async fn run(
 async fn left_empty(shared: &Shared, linger: Option<Duration>) {
     let Some(linger) = linger else { return std::future::pending().await };
     loop {
-        let is_empty = || shared.hub().counts.connections == 0;
+        let is_empty = || shared.hub.connections.load(Relaxed) == 0;
         if !is_empty() {
             shared.departed.notified().await;
         } else if tokio::time::timeout(linger, shared.departed.notified()).await.is_err()

@@ -1,6 +1,7 @@
 //! One member's connection, on either transport. Whatever goes wrong ends that connection only.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,8 +12,8 @@ use mflow_protocol::{Error, Result, limits};
 use tokio::time::{Instant, timeout};
 
 use super::Shared;
-use super::hub::Next;
-use crate::frames::{self, Join, RoomId, ToMember, ToRelay};
+use super::room::{Next, Room};
+use crate::frames::{self, Join, ToMember, ToRelay};
 use crate::transport::Wire;
 
 const BATCH: usize = 256;
@@ -29,11 +30,7 @@ fn silent(_: tokio::time::error::Elapsed) -> Error {
 
 pub async fn serve(shared: Arc<Shared>, wire: Wire) {
     let (mut writer, reader) = wire.split();
-    let count = {
-        let counts = &mut shared.hub().counts;
-        counts.connections += 1;
-        counts.connections
-    };
+    let count = shared.hub.connections.fetch_add(1, Relaxed) + 1;
     let served = tokio::select! {
         served = async { limits::RELAY_CONNECTIONS.check(count)?; converse(&shared, &mut writer, reader).await } => served,
         () = shared.stopping.cancelled() => Ok(()),
@@ -41,24 +38,15 @@ pub async fn serve(shared: Arc<Shared>, wire: Wire) {
     let farewell = async {
         if let Err(error) = served {
             tracing::debug!(%error, "ending a connection");
-            shared.hub().counts.refusals += 1;
+            shared.hub.refusals.fetch_add(1, Relaxed);
             writer.send(frames::encode(&ToMember::Refused(error))).await?;
         }
         writer.close().await
     };
     // A member that isn't listening any more needs no farewell.
     let _ = timeout(Duration::from_secs(1), farewell).await;
-    shared.hub().counts.connections -= 1;
+    shared.hub.connections.fetch_sub(1, Relaxed);
     shared.departed.notify_one();
-}
-
-/// Leaves the room however the conversation ends.
-struct Seat<'a>(&'a Shared, RoomId);
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        self.0.hub().leave(&self.1);
-    }
 }
 
 async fn converse(
@@ -82,11 +70,11 @@ async fn converse(
         return Err(Error::usage("the first frame must be a join"));
     };
     check(&join, &nonce, shared.token.as_deref())?;
-    let (first, position) = shared.hub().join(&join)?;
-    let seat = Seat(shared, join.room);
+    let seat = shared.hub.seat(&join).await?;
+    let (first, position) = seat.room.admit(&join).await?;
     tokio::select! {
-        sent = send_log(&seat, writer, first, position) => sent,
-        taken = take_entries(&seat, reader) => taken,
+        sent = send_log(&seat.room, writer, first, position) => sent,
+        taken = take_entries(&seat.room, reader) => taken,
     }
 }
 
@@ -112,15 +100,14 @@ fn check(join: &Join, nonce: &[u8; 32], token: Option<&str>) -> Result<()> {
 }
 
 async fn send_log(
-    Seat(shared, room): &Seat<'_>,
+    room: &Room,
     writer: &mut Writer,
     mut frames: Vec<Bytes>,
     mut position: u64,
 ) -> Result<()> {
     let mut live = loop {
         send_all(writer, &mut frames).await?;
-        let next = shared.hub().next(room, position)?;
-        match next {
+        match room.next(position).await? {
             Next::Page(page, end) => (frames, position) = (page, end),
             Next::Live(live) => break live,
         }
@@ -140,7 +127,7 @@ async fn send_all(writer: &mut Writer, frames: &mut Vec<Bytes>) -> Result<()> {
         .map_err(broken)
 }
 
-async fn take_entries(Seat(shared, room): &Seat<'_>, reader: SplitStream<Wire>) -> Result<()> {
+async fn take_entries(room: &Room, reader: SplitStream<Wire>) -> Result<()> {
     const BURST: Duration = Duration::from_secs(1);
     let mut batches = reader.ready_chunks(BATCH);
     // When all that was sent so far will have been within the rate.
@@ -154,12 +141,12 @@ async fn take_entries(Seat(shared, room): &Seat<'_>, reader: SplitStream<Wire>) 
             paid_until = paid_until.max(Instant::now()) + Duration::from_secs_f64(cost);
             match frames::decode(&frame)? {
                 ToRelay::Append(sealed) => entries.push(sealed),
-                ToRelay::Snapshot { at, sealed } => shared.hub().snapshot(room, at, &sealed)?,
+                ToRelay::Snapshot { at, sealed } => room.snapshot(at, &sealed).await?,
                 ToRelay::Join(_) => return Err(Error::usage("a connection joins once")),
             }
         }
         if !entries.is_empty() {
-            shared.hub().append(room, entries)?;
+            room.append(&entries).await?;
         }
         // A fast member is slowed by not being read, so nothing of it is dropped.
         if paid_until > Instant::now() + BURST {

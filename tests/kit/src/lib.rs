@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks share. Everything here panics when it fails.
 
 mod agent;
+mod etcd;
 pub mod lab;
 pub mod model;
 mod relay;
@@ -8,14 +9,17 @@ mod run;
 mod scratch;
 mod seeds;
 mod studio;
+mod team;
 mod terminal;
 pub mod tools;
 
 pub use agent::{Agent, Answer, Call};
+pub use etcd::EtcdNode;
 pub use relay::Relay;
 pub use run::{Run, Running, await_exit, signal};
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
 pub use seeds::seeds;
 pub use studio::{KEY, Studio};
+pub use team::Team;
 pub use terminal::Terminal;

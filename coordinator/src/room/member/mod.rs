@@ -16,7 +16,7 @@ use rand::{RngExt, SeedableRng};
 use super::entry::{Body, Entry, RULES};
 use super::replica::Effect;
 use super::trust::Trust;
-use super::{Identity, Keys, MemberId, Replica, Unmerged};
+use super::{Delivery, Identity, Keys, MemberId, Replica, Unmerged};
 use wants::Wanted;
 
 const BUSY_TICK: Duration = Duration::from_millis(250);
@@ -39,6 +39,7 @@ pub enum RoomEvent {
     Deadlock(LeaseId, Vec<AgentId>),
     Distrusted(LeaseId),
     Revoked(LeaseId, String),
+    Delivered(MemberId, Box<Delivery>),
     Joined(String),
     Left(String),
     Connected,
@@ -81,6 +82,8 @@ pub struct Member {
     next_number: u64,
     /// When each entry that has not come back was sent.
     unechoed: VecDeque<Timestamp>,
+    /// The numbers of the last entries that carried files.
+    deliveries: VecDeque<u64>,
     sent_at: Timestamp,
     heard_at: Timestamp,
     tick_at: Timestamp,
@@ -108,6 +111,7 @@ impl Member {
             start: 0,
             next_number: 0,
             unechoed: VecDeque::new(),
+            deliveries: VecDeque::new(),
             sent_at: Timestamp(0),
             heard_at: Timestamp(0),
             tick_at: Timestamp(0),
@@ -143,6 +147,24 @@ impl Member {
     /// Whether an entry has been on its way for longer than `patience`.
     pub fn is_overdue(&self, now: Timestamp, patience: Duration) -> bool {
         self.unechoed.front().is_some_and(|sent| now.since(*sent) >= patience)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.phase == Phase::Ready
+    }
+
+    /// Files that nobody waits for go a little at a time, so that a lease never queues behind many.
+    pub fn has_room_for_files(&self) -> bool {
+        const UNDER_WAY: usize = 2;
+        let echoed = self.next_number - self.unechoed.len() as u64;
+        self.is_ready()
+            && self.deliveries.iter().filter(|number| **number >= echoed).count() < UNDER_WAY
+    }
+
+    pub fn deliver(&mut self, now: Timestamp, delivery: Delivery) {
+        self.deliveries.truncate(1);
+        self.deliveries.push_front(self.next_number);
+        self.send_if_ready(now, Body::Files(delivery.into()));
     }
 
     pub fn is_alone(&self) -> bool {
@@ -238,6 +260,7 @@ impl Member {
     fn greet(&mut self, now: Timestamp) {
         self.trust.freeze();
         self.unechoed.clear();
+        self.deliveries.clear();
         while self.replica.has_namesake(&self.identity) {
             self.identity.member = MemberId(self.rng.random());
         }
@@ -253,6 +276,7 @@ impl Member {
             Effect::Heard { member, start, number, counted } => {
                 return self.heard(now, member, (start, number), counted);
             }
+            Effect::Delivered(member, _, delivery) => RoomEvent::Delivered(member, delivery),
             _ if self.phase != Phase::Ready => return,
             Effect::Diverged => {
                 self.replica = Replica::default();

@@ -1,45 +1,16 @@
-//! Where a relay keeps its rooms' logs.
+//! Logs in a file, which one relay has to itself.
 
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use mflow_protocol::{Code, Error, Result, Timestamp};
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::{RoomRecord, Store};
 use crate::frames::{Cursor, RoomId, RoomKey};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RoomRecord {
-    pub key: RoomKey,
-    pub head: Cursor,
-    /// The size of the entries that are kept.
-    pub bytes: u64,
-}
-
-pub trait Store: Send {
-    fn room(&mut self, room: &RoomId) -> Result<Option<RoomRecord>>;
-    fn room_count(&mut self) -> Result<usize>;
-    /// Creates the room if need be, and notes that it is in use.
-    fn touch(&mut self, room: &RoomId, key: &RoomKey, now: Timestamp) -> Result<()>;
-    fn forget_unused(&mut self, since: Timestamp) -> Result<()>;
-
-    /// All or nothing. Each entry comes with the cursor after it.
-    fn append(&mut self, room: &RoomId, entries: &[(Cursor, Bytes)]) -> Result<()>;
-    /// The kept entries after `position`, in order, up to about `bytes` of them.
-    fn read(&mut self, room: &RoomId, position: u64, bytes: usize) -> Result<Vec<(Cursor, Bytes)>>;
-    /// The cursor after the entry at `position`, if that is kept.
-    fn cursor(&mut self, room: &RoomId, position: u64) -> Result<Option<Cursor>>;
-
-    fn snapshot(&mut self, room: &RoomId) -> Result<Option<(Cursor, Bytes)>>;
-    /// Keeps it if it is the latest, and drops the entries before `keep_from`.
-    fn set_snapshot(
-        &mut self,
-        room: &RoomId,
-        at: Cursor,
-        sealed: &[u8],
-        keep_from: u64,
-    ) -> Result<()>;
-}
 
 const FORMAT: u32 = 1;
 const SCHEMA: &str = "
@@ -60,7 +31,10 @@ macro_rules! room {
     };
 }
 
-pub struct Sqlite(Connection);
+pub struct Sqlite {
+    db: Mutex<Connection>,
+    opened: Instant,
+}
 
 fn failure(error: rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
@@ -80,7 +54,7 @@ fn read_entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<(Cursor, Bytes)> {
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let db = Connection::open(path).map_err(failure)?;
-        db.busy_timeout(std::time::Duration::from_secs(2)).map_err(failure)?;
+        db.busy_timeout(Duration::from_secs(2)).map_err(failure)?;
         db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
         let format: u32 =
             db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
@@ -101,7 +75,23 @@ impl Sqlite {
             db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"))
                 .map_err(failure)?;
         }
-        Ok(Self(db))
+        Ok(Self { db: db.into(), opened: Instant::now() })
+    }
+
+    fn db(&self) -> Db<'_> {
+        Db(self.db.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+struct Db<'a>(MutexGuard<'a, Connection>);
+
+impl Db<'_> {
+    fn head(&self, room: &RoomId) -> Result<Cursor> {
+        let last = room!(
+            "SELECT position, chain, x'' FROM entries WHERE room =",
+            "ORDER BY position DESC LIMIT 1"
+        );
+        Ok(self.row(last, [room], read_entry)?.map(|(cursor, _)| cursor).unwrap_or_default())
     }
 
     fn run(&self, sql: &str, params: impl rusqlite::Params) -> Result<()> {
@@ -131,54 +121,73 @@ impl Sqlite {
     }
 }
 
+#[async_trait]
 impl Store for Sqlite {
-    fn room(&mut self, room: &RoomId) -> Result<Option<RoomRecord>> {
+    async fn steady_for(&self) -> Result<Duration> {
+        Ok(self.opened.elapsed())
+    }
+
+    async fn room(&self, room: &RoomId) -> Result<Option<RoomRecord>> {
+        let db = self.db();
         let Some(key) =
-            self.row("SELECT key FROM rooms WHERE name = ?1", [room], |row| row.get(0))?
+            db.row("SELECT key FROM rooms WHERE name = ?1", [room], |row| row.get(0))?
         else {
             return Ok(None);
         };
-        let last = room!(
-            "SELECT position, chain, sealed FROM entries WHERE room =",
-            "ORDER BY position DESC LIMIT 1"
-        );
-        let head =
-            self.row(last, [room], read_entry)?.map(|(cursor, _)| cursor).unwrap_or_default();
-        let bytes = self.row(
+        let bytes = db.row(
             room!("SELECT coalesce(sum(length(sealed)), 0) FROM entries WHERE room =", ""),
             [room],
             |row| row.get(0),
         )?;
-        Ok(Some(RoomRecord { key, head, bytes: bytes.unwrap_or(0) }))
+        Ok(Some(RoomRecord { key, head: db.head(room)?, bytes: bytes.unwrap_or(0), trimmed: 0 }))
     }
 
-    fn room_count(&mut self) -> Result<usize> {
-        Ok(self.row("SELECT count(*) FROM rooms", [], |row| row.get(0))?.unwrap_or(0))
+    async fn room_count(&self) -> Result<usize> {
+        let db = self.db();
+        Ok(db.row("SELECT count(*) FROM rooms", [], |row| row.get(0))?.unwrap_or(0))
     }
 
-    fn touch(&mut self, room: &RoomId, key: &RoomKey, now: Timestamp) -> Result<()> {
-        self.run("INSERT INTO rooms (name, key, used) VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET used = ?3", params![room, key, now.0])
+    async fn touch(&self, room: &RoomId, key: &RoomKey, now: Timestamp) -> Result<()> {
+        let db = self.db();
+        db.run("INSERT INTO rooms (name, key, used) VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET used = ?3", params![room, key, now.0])
     }
 
-    fn forget_unused(&mut self, since: Timestamp) -> Result<()> {
-        self.run("DELETE FROM rooms WHERE used < ?1", [since.0])
+    async fn forget_unused(&self, since: Timestamp) -> Result<()> {
+        let db = self.db();
+        db.run("DELETE FROM rooms WHERE used < ?1", [since.0])
     }
 
-    fn append(&mut self, room: &RoomId, entries: &[(Cursor, Bytes)]) -> Result<()> {
+    async fn append(
+        &self,
+        room: &RoomId,
+        after: &RoomRecord,
+        entries: &[(Cursor, Bytes)],
+    ) -> Result<usize> {
+        let db = self.db();
+        if db.head(room)? != after.head {
+            return Ok(0);
+        }
         let insert = room!("INSERT INTO entries VALUES (", ", ?2, ?3, ?4)");
-        self.transaction(|| {
+        db.transaction(|| {
             entries.iter().try_for_each(|(at, sealed)| {
-                self.run(insert, params![room, at.position, at.chain, &sealed[..]])
+                db.run(insert, params![room, at.position, at.chain, &sealed[..]])
             })
-        })
+        })?;
+        Ok(entries.len())
     }
 
-    fn read(&mut self, room: &RoomId, position: u64, bytes: usize) -> Result<Vec<(Cursor, Bytes)>> {
+    async fn read(
+        &self,
+        room: &RoomId,
+        position: u64,
+        bytes: usize,
+    ) -> Result<Vec<(Cursor, Bytes)>> {
+        let db = self.db();
         let sql = room!(
             "SELECT position, chain, sealed FROM entries WHERE room =",
             "AND position > ?2 ORDER BY position"
         );
-        let mut statement = self.0.prepare_cached(sql).map_err(failure)?;
+        let mut statement = db.0.prepare_cached(sql).map_err(failure)?;
         let mut read = 0;
         let rows = statement.query_map(params![room, position], read_entry).map_err(failure)?;
         let has_room = |entry: &rusqlite::Result<(Cursor, Bytes)>| {
@@ -189,36 +198,39 @@ impl Store for Sqlite {
         rows.take_while(has_room).collect::<Result<_, _>>().map_err(failure)
     }
 
-    fn cursor(&mut self, room: &RoomId, position: u64) -> Result<Option<Cursor>> {
+    async fn cursor(&self, room: &RoomId, position: u64) -> Result<Option<Cursor>> {
+        let db = self.db();
         let sql =
             room!("SELECT position, chain, sealed FROM entries WHERE room =", "AND position = ?2");
-        Ok(self
+        Ok(db
             .row(sql, params![room, i64::try_from(position).unwrap_or(0)], read_entry)?
             .map(|(cursor, _)| cursor))
     }
 
-    fn snapshot(&mut self, room: &RoomId) -> Result<Option<(Cursor, Bytes)>> {
-        self.row(
+    async fn snapshot(&self, room: &RoomId) -> Result<Option<(Cursor, Bytes)>> {
+        let db = self.db();
+        db.row(
             room!("SELECT position, chain, sealed FROM snapshots WHERE room =", ""),
             [room],
             read_entry,
         )
     }
 
-    fn set_snapshot(
-        &mut self,
+    async fn set_snapshot(
+        &self,
         room: &RoomId,
         at: Cursor,
         sealed: &[u8],
         keep_from: u64,
     ) -> Result<()> {
+        let db = self.db();
         let upsert = room!(
             "INSERT INTO snapshots VALUES (",
             ", ?2, ?3, ?4) ON CONFLICT DO UPDATE SET position = ?2, chain = ?3, sealed = ?4 WHERE position < ?2"
         );
-        self.transaction(|| {
-            self.run(upsert, params![room, at.position, at.chain, sealed])?;
-            self.run(
+        db.transaction(|| {
+            db.run(upsert, params![room, at.position, at.chain, sealed])?;
+            db.run(
                 room!("DELETE FROM entries WHERE room =", "AND position < ?2"),
                 params![room, keep_from],
             )
