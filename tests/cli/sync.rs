@@ -61,11 +61,11 @@ fn every_kind_of_change_travels_also_to_a_newcomer_and_private_files_never_do() 
 #[test]
 fn a_peers_file_is_never_written_through_a_link_or_over_an_ignored_one() {
     let (_team, first, second) = pair();
-    second.sh("mkdir ../outside; ln -s ../outside way; echo mine >> .git/info/exclude; echo kept > mine; mflow stop; mflow status").ok();
-    first.sh("mkdir way; echo x > way/f; echo theirs > mine").ok();
+    second.sh("mkdir ../outside; ln -s ../outside way; echo \"mine*\" >> .git/info/exclude; echo kept > mine; mflow stop; mflow status").ok();
+    first.sh("mkdir way; echo x > way/f; echo theirs | tee mine mine2").ok();
     flush(&first, &second);
     second.mflow("status").says("way/f: it is a link here");
-    assert!(!second.has("../outside/f"));
+    assert!(!second.has("../outside/f") && !second.has("mine2"));
     assert_eq!(second.read("mine"), "kept\n");
 }
 
