@@ -125,6 +125,18 @@ fn git_here_takes_nothing_from_there() {
 }
 
 #[test]
+fn a_moved_folder_travels_and_a_deleted_checkout_does_not() {
+    let team = Team::new(MFLOW, &[("src/deep/a", "a\n"), ("b", "b\n")]);
+    let (first, second) = (team.member(), team.member());
+    second.sh("mv src lib").ok();
+    first.until("[ -f lib/deep/a -a ! -e src/deep/a ]");
+    // A large checkout takes this long to go.
+    second.sh("rm -r lib b; sleep 0.3; rm -rf .git; touch woken").ok();
+    first.await_event("peer.left", 1);
+    assert!(first.has("lib/deep/a") && first.has("b"));
+}
+
+#[test]
 fn a_commit_of_shared_work_is_reached_by_pull_and_by_a_new_clone() {
     let (team, first, second) = pair();
     first.sh("sed -i s/two/TWO/ a.txt; echo new > new; rm old").ok();

@@ -208,7 +208,7 @@ impl Engine {
         };
         self.emit(kind, data)?;
         self.note_unmerged(file, &change);
-        self.note_for_sync(file);
+        self.note_change_for_sync(file, &change);
         self.settle_returned_losses(file, after)?;
         Ok(change)
     }

@@ -12,7 +12,9 @@ mod track;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use mflow_protocol::{LeaseId, LeaseKind, RepoPath, Result, SETTINGS, Scope, Timestamp};
+use mflow_protocol::{
+    Change, ChangeKind, LeaseId, LeaseKind, RepoPath, Result, SETTINGS, Scope, Timestamp,
+};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +102,15 @@ impl Engine {
         if file.tree == MAIN && self.sync.branch.is_some() {
             self.sync.pending.insert(file.path.clone());
         }
+    }
+
+    /// Deletions wait until they stop, in case it is the whole checkout that is being deleted.
+    pub(super) fn note_change_for_sync(&mut self, file: &File, change: &Change) {
+        const SETTLING: Duration = Duration::from_secs(1);
+        if change.after.is_none() && change.kind != ChangeKind::Edit {
+            self.sync.rests_until = self.now + SETTLING;
+        }
+        self.note_for_sync(file);
     }
 
     /// The log may be another, and whatever was under way is gone.
@@ -199,7 +210,8 @@ impl Engine {
         }
         let paths = self.sync.pending.iter().take(step::SLICE).cloned().collect();
         let has_run = self.send_from_outbox() || self.sync_now(paths, Urge::Usual)?;
-        self.sync.rests_until = self.now + if has_run { REST } else { WHILE_PAUSED };
+        self.sync.rests_until =
+            self.sync.rests_until.max(self.now + if has_run { REST } else { WHILE_PAUSED });
         Ok(has_run)
     }
 }
