@@ -222,6 +222,23 @@ impl Git {
         String::from_utf8_lossy(&listing).lines().map(str::to_owned).collect()
     }
 
+    pub fn has_committed(&self, path: &RepoPath, bytes: &[u8]) -> Result<bool> {
+        let with_path = |words: &[&str]| {
+            words.iter().map(PathBuf::from).chain([path.to_path()]).collect::<Vec<_>>()
+        };
+        let object = self.word(with_path(&["hash-object", "--stdin", "--path"]), bytes)?;
+        let found = self.run(with_path(&[
+            "log",
+            "-1",
+            "--format=%H",
+            "--find-object",
+            &object,
+            "HEAD",
+            "--",
+        ]))?;
+        Ok(!found.is_empty())
+    }
+
     pub fn staged(&self, path: &RepoPath) -> Option<Entry> {
         let listing = self.run(
             ["ls-files", "-z", "--stage", "--"]

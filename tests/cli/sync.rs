@@ -154,6 +154,18 @@ fn a_commit_of_shared_work_is_reached_by_pull_and_by_a_new_clone() {
     for member in [&first, &second] {
         member.until("grep -q NINE a.txt && grep -qx 2 a.txt && grep -q more .gitignore");
     }
+
+    // Someone outside the room takes the file much further.
+    second.sh("git commit -qam more && git push -q").ok();
+    first.mflow("pull").ok();
+    let outsider = team.clone_apart();
+    outsider.sh("for n in {1..12}; do sed -i \"2s/.*/v$n/\" a.txt; git commit -qam $n; done; git push -q").ok();
+    for member in [&first, &second] {
+        member.sh("git pull -q && mflow log").ok();
+    }
+    second.agent("b").edit("a.txt", "seven", "SEVEN").passed();
+    first.until("grep -q SEVEN a.txt");
+    assert_eq!(first.read("a.txt"), outsider.read("a.txt").replace("seven", "SEVEN"));
 }
 
 #[test]

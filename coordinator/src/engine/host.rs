@@ -150,6 +150,11 @@ pub trait Host {
         Vec::new()
     }
 
+    /// Whether any commit that leads to HEAD gave the file this content.
+    fn was_committed(&mut self, _root: &Root, _path: &RepoPath, _content: &Content) -> bool {
+        false
+    }
+
     fn git_activity(&mut self, _root: &Root) -> GitActivity {
         GitActivity::default()
     }

@@ -150,6 +150,11 @@ impl Host for Machine {
         commits.iter().map(|commit| tree.committed(path, Revision::Commit(commit))).collect()
     }
 
+    fn was_committed(&mut self, root: &Root, path: &RepoPath, content: &Content) -> bool {
+        let both = self.tree(root).git.as_ref().zip(content.bytes().filter(|_| content.exists()));
+        both.is_some_and(|(git, bytes)| git.has_committed(path, bytes).unwrap_or(false))
+    }
+
     fn git_activity(&mut self, root: &Root) -> GitActivity {
         const SIGNS: [&str; 7] = [
             "index.lock",

@@ -193,14 +193,20 @@ impl Engine {
             .map_or(git.content.version.is_none(), |head| git.content == head.into());
         let history = if is_head { history } else { Vec::new() };
         // Shared work may have been committed, and then even reverted.
-        let has_theirs = theirs.state.content != track.origin
-            && history.iter().any(|it| theirs.state.content == it.into());
+        let content = self.store.content(theirs.state.content.version)?;
+        let has_theirs = is_head
+            && theirs.state.content != track.origin
+            && (history.contains(&content)
+                || self.host.was_committed(self.trees.root(MAIN), path, &content));
         if has_theirs {
             return Ok(Some(theirs.state));
         } else if is_behind(git.content) {
             return Ok(Some(git));
         }
-        let Some(base) = history.iter().find(|it| is_behind((*it).into())) else { return Ok(None) };
+        let Some(base) = history.iter().find(|it| is_behind((*it).into())) else {
+            // Git replaced it so long ago that the journal has let it go.
+            return Ok((is_head && content.bytes().is_none()).then_some(theirs.state));
+        };
         self.store.keep(base, self.now).map(|()| Some(FileState { content: base.into(), ..git }))
     }
 }

@@ -120,7 +120,11 @@ impl Engine {
             (Some(_), None) => track.last().clone(),
             (_, Some(news)) => news.offer.stamp.clone(),
         };
-        let Some(content) = self.bytes_of(path, theirs.state.content)? else {
+        let content = match theirs == *track.last() {
+            true => Some(self.store.content(theirs.state.content.version)?),
+            false => self.bytes_of(path, theirs.state.content)?,
+        };
+        let Some(content) = content else {
             self.set_track(path, track);
             return Ok(());
         };
