@@ -100,17 +100,21 @@ fn through_sleeps_and_jumps_no_tick_is_doubled_and_none_is_far_off() {
             .clone();
         let is_daily = !matches!(trigger, Trigger::Every(_));
         let (mut it, mut now, mut fired) = (active(trigger), START, Vec::new());
+        let mut ran_at = START;
+        assert_eq!(wake(&mut it, START), usize::from(!is_daily));
         while now < START + 365 * DAY {
             let due = it.wake().unwrap().0;
             now = match rng.random_range(0..40) {
                 0 => now + rng.random_range(..9 * DAY),
                 1 => now - rng.random_range(..2 * HOUR),
-                2 => {
-                    fired.clear();
-                    now - rng.random_range(4 * HOUR..9 * DAY)
-                }
+                2 => now - rng.random_range(4 * HOUR..9 * DAY),
                 _ => due.max(now),
             };
+            // As in cron, a clock that is put back by over three hours, in any steps, starts afresh.
+            if now + 3 * HOUR < ran_at {
+                fired.clear();
+            }
+            ran_at = if due <= now { now } else { ran_at };
             assert_eq!(wake(&mut it, now), usize::from(due <= now), "seed {seed}");
             assert!(
                 !is_daily || due > now || !fired.contains(&due),
