@@ -1,5 +1,6 @@
 //! Many real agents on the same few files.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Barrier};
 
 use mflow_agent::Harness;
@@ -24,9 +25,14 @@ fn add_entries(tools: &mut Tools<'_>, name: &str, number: usize, start: &Barrier
     let mut written = Vec::new();
     start.wait();
     for turn in 0..FILES.len() {
-        let (file, entry) = (FILES[(number + turn) % FILES.len()], format!("entry_{name}_{turn}"));
+        let index = (number + turn) % FILES.len();
+        let (file, suffix) = (FILES[index], format!("_{index}"));
+        let entry = format!("entry_{name}{suffix}");
         let is_done = (0..30).any(|attempt| {
-            let seen = if turn + attempt == 0 { Vec::new() } else { entries(&tools.read(file)) };
+            let told = if turn + attempt == 0 { String::new() } else { tools.read(file) };
+            // A result may come with a reminder that quotes this file, or another.
+            let (mut seen, mut once) = (entries(&told), BTreeSet::new());
+            seen.retain(|entry| entry.ends_with(&suffix) && once.insert(entry.clone()));
             let kept: String = seen.iter().map(|entry| format!("{entry}\n")).collect();
             succeeded(&match turn == 2 && !seen.is_empty() {
                 true => tools.edit(file, "END", &format!("{entry}\nEND")),
@@ -78,6 +84,12 @@ fn subagents(harness: Harness, count: usize, is_guarded: bool) -> (usize, Vec<St
         tally.0,
         tally.1.len()
     );
+    if is_guarded && !tally.1.is_empty() {
+        println!(
+            "{}",
+            lab.repo.sh("mflow status; mflow events; mflow diff; head -50 *.txt").stdout
+        );
+    }
     tally
 }
 
