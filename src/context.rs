@@ -4,9 +4,11 @@ use std::env;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use mflow_agent::Environment;
 use mflow_agent::install::Installer;
+use mflow_agent::supervisor::Supervisor;
 use mflow_agent::supervisor::control::Control;
 use mflow_agent::worktrees::Worktrees;
 use mflow_coordinator::client::{Client, Launcher};
@@ -44,6 +46,12 @@ fn coordinator_environment() -> Vec<(OsString, OsString)> {
             || name.to_ascii_uppercase().ends_with("_PROXY")
     };
     env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)).collect()
+}
+
+/// Its work goes on if whoever reads the output leaves, as `head` does.
+pub fn supervisor(worktree: &Worktree, jobs: usize) -> Result<Arc<Supervisor>> {
+    crate::output::outlive_reader();
+    Supervisor::start(worktree.clone(), LAUNCHER, jobs)
 }
 
 /// A variable that names a folder, unless it is empty or relative.

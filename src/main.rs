@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod dashboard;
 mod interactive;
+mod math;
 mod output;
 mod remote;
 

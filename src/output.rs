@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 pub use mflow_agent::board::clock;
@@ -158,11 +159,20 @@ impl Output {
     }
 }
 
+static HAS_WORK: AtomicBool = AtomicBool::new(false);
+
+/// From now on, a reader that has had enough no longer ends this process.
+pub fn outlive_reader() {
+    HAS_WORK.store(true, Ordering::Relaxed);
+}
+
 /// `mflow events | head` is no failure. A result that can't be saved is one.
 fn end_if_unread(written: std::io::Result<()>) {
     if let Err(error) = written {
         let is_unread = error.kind() == std::io::ErrorKind::BrokenPipe;
-        if !is_unread {
+        if is_unread && HAS_WORK.load(Ordering::Relaxed) {
+            return;
+        } else if !is_unread {
             let _ = writeln!(std::io::stderr(), "error: can't write the result: {error}");
         }
         std::process::exit(i32::from(!is_unread));
@@ -172,7 +182,7 @@ fn end_if_unread(written: std::io::Result<()>) {
 /// Rows of cells that are safe to print, in aligned columns.
 pub fn table(indent: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let width = |cell: &str| {
-        anstream::adapter::strip_str(cell).map(|part| part.chars().count()).sum::<usize>()
+        anstream::adapter::strip_str(cell).map(unicode_width::UnicodeWidthStr::width).sum::<usize>()
     };
     let rows: Vec<_> = rows.into_iter().collect();
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mflow_coordinator::config::{Config as ProjectFile, parse_toml, read_toml, toml_error};
 use mflow_coordinator::files::{failed, read_settings, replace};
+use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::{Code, Result};
 use serde::Deserialize;
 use toml_edit::{DocumentMut, Item, Table};
@@ -111,7 +112,20 @@ pub struct PermissionCeilings {
 }
 
 impl Ceilings {
-    pub fn load(top: &Path) -> Result<Self> {
-        read_toml(&ProjectFile::path(top))
+    /// A linked worktree lacks the main one's uncommitted file, so the narrower of the two holds.
+    pub fn load(worktree: &Worktree) -> Result<Self> {
+        fn lower<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+            a.into_iter().chain(b).min()
+        }
+        let [own, main] =
+            [&worktree.top, worktree.main()].map(|top| read_toml(&ProjectFile::path(top)));
+        let (own, main): (Self, Self) = (own?, main?);
+        Ok(Self {
+            permissions: PermissionCeilings {
+                profile: lower(own.permissions.profile, main.permissions.profile),
+                mode: lower(own.permissions.mode, main.permissions.mode),
+            },
+            budget: own.budget.within(main.budget),
+        })
     }
 }

@@ -12,13 +12,20 @@ use toml::de::{DeTable, DeValue};
 use crate::files::{read_settings, shown};
 use crate::store::Retention;
 
-/// Other tables are left alone, since a teammate's mflow may be newer.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Config {
     journal: Journal,
     pub sync: Suggestion,
 }
+
+/// Its tables and their keys. Others are no error, since a teammate's mflow may be newer.
+const KEYS: [(&str, &[&str]); 4] = [
+    ("journal", &["max_mib", "max_days"]),
+    ("sync", &["room", "signaling"]),
+    ("permissions", &["profile", "mode"]),
+    ("budget", &["max_steps", "max_time", "max_tokens", "max_cost"]),
+];
 
 /// The room that the team uses. Nobody joins it until they activate, with its secret.
 #[derive(Debug, Default, Deserialize)]
@@ -39,6 +46,25 @@ impl Config {
         read_toml(&Self::path(top))
     }
 
+    /// The settings that have no effect, most likely because they are misspelt.
+    pub fn unknown_keys(top: &Path) -> Option<Error> {
+        let (path, mut unknown) = (Self::path(top), Vec::new());
+        for (name, value) in read_toml::<toml::Table>(&path).ok()? {
+            match KEYS.iter().find(|(table, _)| *table == name).zip(value.as_table()) {
+                Some(((_, known), table)) => {
+                    let keys = table.keys().filter(|key| !known.contains(&key.as_str()));
+                    unknown.extend(keys.map(|key| format!("{name}.{key}")));
+                }
+                None => unknown.push(name),
+            }
+        }
+        let names = text::some_of(unknown.iter().map(|name| format!("`{}`", text::one_line(name))));
+        (!unknown.is_empty()).then(|| {
+            Error::config(format!("{} sets {names}, which this mflow doesn't know", shown(&path)))
+                .hint("check the spelling; its tables are [journal], [sync], [permissions] and [budget]")
+        })
+    }
+
     pub fn path(top: &Path) -> PathBuf {
         top.join(".mflow/config.toml")
     }
@@ -54,7 +80,12 @@ impl Config {
 
 /// A missing file reads as an empty one.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    parse_toml(path, &read_settings(path)?.unwrap_or_default())
+    parse_toml(path, &read_toml_source(path)?.unwrap_or_default())
+}
+
+/// With LF, since a CR in a string of several lines would reach a shell as part of a word.
+pub fn read_toml_source(path: &Path) -> Result<Option<String>> {
+    Ok(read_settings(path)?.map(|source| source.replace("\r\n", "\n")))
 }
 
 /// Keys may be in any letter case.
@@ -63,7 +94,17 @@ pub fn parse_toml<T: DeserializeOwned>(path: &Path, source: &str) -> Result<T> {
         fold_keys(table.get_mut());
         T::deserialize(toml::de::Deserializer::from(table))
     });
-    parsed.map_err(|error| toml_error(path, source, error.span(), error.message()))
+    parsed.map_err(|error| {
+        let message = match error.message().rsplit_once(", expected ") {
+            Some(("invalid type: map", "a sequence")) => {
+                "write this table's name as [[name]]".into()
+            }
+            Some((found, "a sequence")) => format!("{found}, expected a list, as in [\"…\"]"),
+            Some((found, "f64")) => format!("{found}, expected a number"),
+            _ => error.message().to_owned(),
+        };
+        toml_error(path, source, error.span(), &message)
+    })
 }
 
 fn fold_keys(table: &mut DeTable<'_>) {

@@ -66,9 +66,8 @@ pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("/"));
     fs::create_dir_all(folder)?;
     let mut builder = tempfile::Builder::new();
-    builder
-        .prefix(TEMPORARY_PREFIX)
-        .permissions(mode.clone().unwrap_or(Permissions::from_mode(0o666)));
+    let prefix = format!("{TEMPORARY_PREFIX}{}-", std::process::id());
+    builder.prefix(&prefix).permissions(mode.clone().unwrap_or(Permissions::from_mode(0o666)));
     let mut file = builder.tempfile_in(folder)?;
     file.write_all(bytes)?;
     if let Some(existing) = existing {
@@ -84,10 +83,12 @@ pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<()> {
 /// How the files that [`replace`] writes are named until they are complete.
 pub const TEMPORARY_PREFIX: &str = ".mflow-tmp-";
 
-/// Any that can't be deleted is only litter.
+/// Deletes those whose writers have died. Any that can't be deleted is only litter.
 pub fn remove_temporaries(folder: &Path) {
+    let writer = |name: &str| name.strip_prefix(TEMPORARY_PREFIX)?.split_once('-')?.0.parse().ok();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
+        let writer = entry.file_name().to_str().and_then(writer);
+        if writer.is_some_and(|pid| crate::os::process(pid).is_none()) {
             let _ = fs::remove_file(entry.path());
         }
     }

@@ -210,9 +210,18 @@ impl Git {
         entries(&self.run(args.map(OsStr::new).chain([path.as_os_str()])).unwrap_or_default(), 2)
     }
 
-    pub fn head_entries(&self, paths: &[RepoPath]) -> Vec<Entry> {
-        let args = ["ls-tree", "-z", "HEAD", "--"].map(PathBuf::from).into_iter();
-        entries(&self.run(args.chain(paths.iter().map(RepoPath::to_path))).unwrap_or_default(), 2)
+    /// Those of `paths` that are files in `commit`.
+    pub fn files(&self, commit: &str, paths: &[RepoPath]) -> Vec<Entry> {
+        /// Keeps a command line within what every system takes.
+        const AT_ONCE: usize = 200;
+        let list = |paths: &[RepoPath]| {
+            let args = ["ls-tree", "-z", commit, "--"].map(PathBuf::from).into_iter();
+            let listing = self.run(args.chain(paths.iter().map(RepoPath::to_path)));
+            let mut entries = entries(&listing.unwrap_or_default(), 2);
+            entries.retain(|entry| entry.is_file() && paths.contains(&entry.path));
+            entries
+        };
+        paths.chunks(AT_ONCE).flat_map(list).collect()
     }
 
     /// Those that changed the file, newest first.
@@ -289,6 +298,20 @@ impl Git {
         self.paths(["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
             .unwrap_or_default()
     }
+}
+
+/// The merge, rebase or the like in which git has stopped in the worktree at `top`.
+pub fn operation(top: &Path) -> Option<&'static str> {
+    const TRACES: [(&str, &str); 6] = [
+        ("rebase-merge", "rebase"),
+        ("rebase-apply", "rebase"),
+        ("MERGE_HEAD", "merge"),
+        ("CHERRY_PICK_HEAD", "cherry-pick"),
+        ("REVERT_HEAD", "revert"),
+        ("sequencer", "cherry-pick or revert"),
+    ];
+    let folder = crate::worktree::git_dir(top);
+    TRACES.into_iter().find(|(file, _)| folder.join(file).exists()).map(|(_, name)| name)
 }
 
 pub fn paths_in(listing: &[u8]) -> Vec<RepoPath> {

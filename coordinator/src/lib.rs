@@ -12,6 +12,7 @@ pub mod git;
 mod machine;
 pub mod os;
 pub mod patch;
+pub mod record;
 pub mod room;
 pub mod socket;
 pub mod store;

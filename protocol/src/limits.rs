@@ -93,6 +93,8 @@ pub const OVERLAP_BYTES: usize = 32 * KIB;
 
 /// Larger files are guarded by hash alone, and their bytes are not journaled.
 pub const KEPT_FILE_BYTES: usize = 16 * MIB;
+/// An ignored file up to this size is kept when an agent's command replaces or removes it.
+pub const KEPT_IGNORED_BYTES: usize = 256 * KIB;
 /// How much that git can't supply is copied in advance, smallest files first, so that the journal
 /// has a file's earlier bytes when a script overwrites it.
 pub const SNAPSHOT_FILES: usize = 20_000;
@@ -156,6 +158,10 @@ pub const DAILY_TOKENS: u64 = 50_000_000;
 /// Failures, or runs without progress, in a row that pause a loop.
 pub const LOOP_SETBACKS: u32 = 3;
 pub const KEPT_RUNS: u64 = 20;
+
+/// A removed worktree's ignored files are kept this long, but for a file or folder over this size.
+pub const IGNORED_KEPT_FOR: Duration = Duration::from_secs(30 * DAY);
+pub const IGNORED_GROUP_BYTES: u64 = 64 * MIB as u64;
 
 pub const KEPT_EVENTS: u64 = 200_000;
 pub const JOURNAL_MIB: u64 = 512;

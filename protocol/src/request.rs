@@ -177,6 +177,8 @@ pub enum Rewrite {
         change: ChangeId,
         force: bool,
     },
+    /// Has a buried version no longer count as a loss. No file changes.
+    Dismiss(ChangeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

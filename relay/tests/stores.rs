@@ -88,3 +88,38 @@ async fn etcd_keeps_the_contract_while_it_compacts() {
     keeps_the_contract(&Etcd::open(&EtcdAccess { url, ..EtcdAccess::default() }).await.unwrap())
         .await;
 }
+
+#[cfg(feature = "etcd")]
+#[tokio::test]
+async fn etcds_keys_of_format_1_open_and_those_of_a_newer_one_are_refused() {
+    use mflow_relay::store::{Etcd, EtcdAccess};
+
+    const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1");
+    let scratch = mflow_testkit::Scratch::folder("/bin/true", "etcd");
+    let nodes = mflow_testkit::EtcdNode::cluster(&scratch, 1, &scratch.top, "http", "");
+    let address = &nodes[0].address;
+    let read = |name| -> serde_json::Value {
+        serde_json::from_slice(&std::fs::read(format!("{FIXTURE}/{name}")).unwrap()).unwrap()
+    };
+    let put = |key: &serde_json::Value, value: &serde_json::Value| {
+        let pair = serde_json::json!({ "key": key, "value": value });
+        scratch.sh(&format!("curl -sSf {address}/v3/kv/put -d '{pair}'")).ok();
+    };
+    let saved = read("etcd.json");
+    let pairs = saved["kvs"].as_array().unwrap();
+    pairs.iter().for_each(|pair| put(&pair["key"], &pair["value"]));
+
+    let access = EtcdAccess { url: format!("etcd://{address}/rooms"), ..EtcdAccess::default() };
+    let store = Etcd::open(&access).await.unwrap();
+    let room = serde_json::from_value(read("room.json")["keys"]["room"].take()).unwrap();
+    let (head, entries) = (
+        store.room(&room).await.unwrap().unwrap().head,
+        store.read(&room, 0, 1 << 20).await.unwrap(),
+    );
+    assert!(head.position > 3);
+    assert_eq!(entries.iter().fold(Cursor::default(), |at, (_, sealed)| at.after(sealed)), head);
+
+    // The last key is the store's own. In base 64, its new value is format 99 and number 1.
+    put(&pairs[pairs.len() - 1]["key"], &"YwE=".into());
+    assert_eq!(store.steady_for().await.unwrap_err().code, mflow_protocol::Code::Upgrade);
+}

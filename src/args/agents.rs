@@ -12,6 +12,7 @@ use mflow_protocol::{Error, Result};
 use super::{LoopsCommand, SwarmFlags, WorktreeCommand};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum AgentCommand {
     /// Have an agent do one task, and stream its work
     #[command(
@@ -185,6 +186,7 @@ pub struct Named {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum SessionCommand {
     /// Make a session, whose flags hold for each of its turns
     #[command(after_help = "Example:\n  mflow session create --title paging --mode accept-edits")]
@@ -294,6 +296,7 @@ pub enum SessionCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum PermissionsCommand {
     /// The default
     #[command(visible_alias = "show", after_help = "Example:\n  mflow permissions list")]
@@ -317,6 +320,7 @@ pub enum PermissionsCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum CacheCommand {
     /// The default
     #[command(after_help = "Example:\n  mflow cache status")]

@@ -17,6 +17,7 @@ pub struct LoopName {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum LoopsCommand {
     /// Show the templates
     #[command(visible_alias = "templates", after_help = "Example:\n  mflow loops examples")]

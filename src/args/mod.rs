@@ -61,6 +61,7 @@ pub enum Format {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Watch agents lose edits without mflow, and keep them with it
     #[command(after_help = "Example:\n  mflow demo --agents 8")]
@@ -217,6 +218,9 @@ pub enum Command {
         /// Let it win where it overlaps what the file holds now
         #[arg(long)]
         force: bool,
+        /// It was meant to go: leave the file alone, and stop reporting the loss
+        #[arg(long, conflicts_with = "force")]
+        dismiss: bool,
     },
     /// Commit one agent's edits, and leave the others' uncommitted
     #[command(after_help = "Example:\n  mflow commit --agent codex:12707e28 -m 'Add paging'")]
@@ -257,6 +261,13 @@ pub enum Command {
     Completions {
         /// The shell that will read it
         shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    #[command(after_help = "Example:\n  mflow man ~/.local/share/man/man1")]
+    Man {
+        /// Where they go; it is made if need be
+        #[arg(id = "into", value_name = "DIR")]
+        folder: PathBuf,
     },
     /// Gives a new worktree the hooks that its repository has; git's post-checkout hook runs it
     #[command(hide = true)]

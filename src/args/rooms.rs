@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum RoomCommand {
     /// Print an invite to this checkout's room; it holds the secret
     #[command(after_help = "Example:\n  mflow invite --signaling wss://relay.example.com")]

@@ -41,6 +41,7 @@ pub struct Target {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum WorktreeCommand {
     /// Show each worktree: dirty, ahead, behind, and overlaps
     #[command(visible_alias = "list", after_help = "Example:\n  mflow worktree status")]

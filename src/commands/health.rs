@@ -72,6 +72,8 @@ impl Health {
             .hint("delete it once you don't need what it holds")
         }));
 
+        warnings.extend(Config::unknown_keys(&worktree.top));
+
         let overview = Overview::of(context);
         warnings.extend(overview.problems.iter().cloned());
 

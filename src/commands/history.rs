@@ -47,7 +47,7 @@ pub fn log(context: &Context, select: &Select, kept: bool, out: &mut Output) -> 
     let row = |change: &Change| {
         let state = match (change.settled, change.kind.is_applied()) {
             (true, true) => "undone",
-            (true, false) => "restored",
+            (true, false) => "settled",
             (false, true) if change.before.and(change.after).is_none() => verb(change),
             (false, _) => "",
         };
@@ -157,6 +157,13 @@ pub fn undo(context: &Context, select: &Select, out: &mut Output) -> Result<u8> 
 
 pub fn restore(context: &Context, change: u64, force: bool, out: &mut Output) -> Result<u8> {
     rewrite(context, "edit.restored", Rewrite::Restore { change: ChangeId(change), force }, out)
+}
+
+pub fn dismiss(context: &Context, change: u64, out: &mut Output) -> Result<u8> {
+    context.client().rewrite(context.caller(), Vec::new(), Rewrite::Dismiss(ChangeId(change)))?;
+    Ok(out.result("edit.dismissed", &json!({ "id": change }), || {
+        format!("Change {change} no longer counts as lost, and may be pruned.")
+    }))
 }
 
 pub fn apply_patch(context: &Context, file: Option<&Path>, out: &mut Output) -> Result<u8> {

@@ -110,8 +110,14 @@ fn address(kind: Option<&str>, given: Option<String>) -> Result<String> {
 /// The room that flags name, or else the committed config. `None` leaves things as they are.
 pub fn by_flags(context: &Context, flags: &RoomFlags, out: &Output) -> Result<Option<Membership>> {
     let suggested = Config::load(&context.worktree.top)?.sync;
-    let earlier = Membership::load(&context.worktree.state)?.map(|earlier| earlier.invite);
-    let secret = variable("MFLOW_SECRET").map(|secret| Secret::new(&secret)).transpose()?;
+    let earlier = Membership::load(&context.worktree.state)?;
+    let mut secret = variable("MFLOW_SECRET").map(|secret| Secret::new(&secret)).transpose()?;
+    // Whoever the rotation shut out can still read the room of the old secret.
+    let same = earlier.as_ref().filter(|it| flags.room.iter().all(|room| *room == it.invite.room));
+    if secret.take_if(|secret| same.is_some_and(|same| same.has_retired(secret))).is_some() {
+        out.comment("MFLOW_SECRET holds a secret that this room has replaced, so it is not used. To go back to it, run `mflow leave` first.");
+    }
+    let earlier = earlier.map(|earlier| earlier.invite);
     let names_relay = flags.relay.is_some() || flags.signaling.is_some();
     let is_asked =
         flags.room.is_some() || names_relay || flags.ca.is_some() || flags.sync || flags.no_sync;

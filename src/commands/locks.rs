@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use mflow_coordinator::client::{Client, new_id};
+use mflow_coordinator::files::shown;
 use mflow_coordinator::os;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{LeaseId, LeaseInfo, LeaseKind, LockRequest, Result, limits, text};
@@ -34,6 +35,13 @@ fn acquire(
 ) -> Result<(Client, LeaseInfo)> {
     let Context { worktree, cwd, .. } = context;
     limits::PATHS_PER_REQUEST.check(names.len())?;
+    let is_glob = |name: &&PathBuf| text::from_path(name).contains('*') && !cwd.join(name).exists();
+    if let Some(name) = names.iter().find(is_glob).filter(|_| kind != LeaseKind::Claim) {
+        out.comment(&format!(
+            "`lock` takes {} as one file's name. For a glob, use `mflow claim`.",
+            shown(name)
+        ));
+    }
     let places = names.iter().map(|name| {
         if kind == LeaseKind::Claim {
             worktree.globbed(cwd, name)

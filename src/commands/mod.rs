@@ -10,13 +10,13 @@ mod history;
 pub mod hook;
 mod joining;
 mod locks;
+mod manual;
 mod relay;
 mod room;
 pub mod setup;
 pub mod status;
 mod sync;
 
-use clap::CommandFactory;
 use mflow_protocol::{Error, LeaseKind, Result, Side};
 
 use crate::args::{Cli, Command, RoomCommand};
@@ -78,7 +78,8 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
         Command::Show { change } => history::show(&context, change, out),
         Command::Blame { path } => history::blame(&context, &path, out),
         Command::Undo { select } => history::undo(&context, &select, out),
-        Command::Restore { change, force } => history::restore(&context, change, force, out),
+        Command::Restore { change, dismiss: true, .. } => history::dismiss(&context, change, out),
+        Command::Restore { change, force, .. } => history::restore(&context, change, force, out),
         Command::Commit { message, no_verify, together, select } => {
             history::commit(&context, &select, &message, !no_verify, together, out)
         }
@@ -96,12 +97,8 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             };
             server.run_on_stdio().map(|()| 0)
         }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "mflow", &mut script);
-            out.raw(&script);
-            Ok(0)
-        }
+        Command::Completions { shell } => manual::completions(shell, out),
+        Command::Man { folder } => manual::pages(&context.cwd.join(folder), out),
         Command::HookWorktrees => context
             .installer()?
             .install(&context.innermost().worktree, &Default::default())

@@ -1,9 +1,10 @@
 //! Switching mflow on and off.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mflow_agent::Harness;
+use mflow_agent::worktrees::SAVED_COPIES;
 use mflow_coordinator::client::inactive;
 use mflow_coordinator::config::Config;
 use mflow_coordinator::files::{failed, shown};
@@ -151,14 +152,28 @@ pub fn deactivate(context: &Context, out: &mut Output) -> Result<u8> {
     }))
 }
 
+/// All but the only copies of work that `worktree remove --force` saved.
+fn delete_state(state: &Path) -> std::io::Result<()> {
+    if !state.join(SAVED_COPIES).exists() {
+        return std::fs::remove_dir_all(state);
+    }
+    for entry in state.read_dir()? {
+        match entry?.path() {
+            path if path.ends_with(SAVED_COPIES) => {}
+            path if path.is_dir() => std::fs::remove_dir_all(path)?,
+            path => std::fs::remove_file(path)?,
+        }
+    }
+    Ok(())
+}
+
 pub fn remove(context: &Context, purge: bool, out: &mut Output) -> Result<u8> {
     let state = context.worktree.state.path();
     switch_off(context, out)?;
     Membership::forget(&context.worktree.state)?;
     let restored = context.installer()?.remove(&context.worktree)?;
     if purge && state.exists() {
-        std::fs::remove_dir_all(state)
-            .map_err(|error| failed(Code::Unavailable, "delete", state, &error))?;
+        delete_state(state).map_err(|error| failed(Code::Unavailable, "delete", state, &error))?;
         // In a plain folder, `.mflow` goes too unless it holds a config.
         let _ = state.parent().filter(|parent| parent.ends_with(".mflow")).map(std::fs::remove_dir);
     }
@@ -167,8 +182,11 @@ pub fn remove(context: &Context, purge: bool, out: &mut Output) -> Result<u8> {
         "mflow.removed",
         &json!({ "files": as_json(&restored), "journal": kept }),
         || {
-            let journal = kept.as_ref().map(|state| {
-                format!("The journal is kept in {state}; `mflow remove --purge` deletes it.")
+            let journal = kept.as_ref().map(|state| match purge {
+                true => format!("Files saved from worktrees are still in {state}/{SAVED_COPIES}."),
+                false => {
+                    format!("The journal is kept in {state}; `mflow remove --purge` deletes it.")
+                }
             });
             format!(
                 "mflow is removed from {}\n{}{}",

@@ -170,7 +170,7 @@ fn activity_sections(status: &Status) -> String {
     let losses = match usize::try_from(status.unresolved_losses).unwrap_or(usize::MAX) {
         0 => String::new(),
         losses => format!(
-            "  {} kept and not restored; `mflow log --kept` lists them\n",
+            "  {} kept and not restored; `mflow log --kept` lists them, and `mflow restore N --dismiss` lets one go\n",
             count(losses, "overwritten version")
         ),
     };

@@ -26,7 +26,7 @@ use crate::args::Conversation;
 use crate::commands::agents::{checked_setup, connect_provider, describe, isolation, new_session};
 use crate::commands::guided::ask;
 use crate::commands::setup::switch_on_if_new;
-use crate::context::{Context, LAUNCHER, environment};
+use crate::context::{Context, environment, supervisor};
 use crate::dashboard::terminal_error;
 use crate::output::{BOLD, DIM, Output, paint, table};
 use turn::Showing;
@@ -82,11 +82,7 @@ pub fn run(context: &Context, flags: &Conversation, out: &mut Output) -> Result<
     switch_on_if_new(context, out)?;
     let mut chat = Chat {
         control: context.control()?,
-        supervisor: Supervisor::start(
-            context.worktree.clone(),
-            LAUNCHER,
-            limits::PARALLEL_SUBAGENTS,
-        )?,
+        supervisor: supervisor(&context.worktree, limits::PARALLEL_SUBAGENTS)?,
         runtime: mflow_agent::supervisor::runtime()?,
         may_ask: !flags.agent.non_interactive,
         showing: Showing { is_verbose: false, has_thinking: true },

@@ -45,7 +45,14 @@ fn switched(now: bool, word: &str) -> Result<bool> {
 impl Chat<'_> {
     pub(super) fn slash(&mut self, name: &str, rest: &str) -> Result<()> {
         let state = |is_on| if is_on { "on" } else { "off" };
-        let agent = format!("--agent={}", self.session.agent.as_str());
+        let agent = format!(
+            "--agent={}",
+            self.control
+                .store
+                .session(&self.session.id)
+                .unwrap_or_else(|_| self.session.clone())
+                .author()
+        );
         match (name, rest) {
             ("/help", _) => {
                 let rows = COMMANDS.map(|(name, arguments, what)| vec![format!("{} {}", paint(BOLD, name), paint(DIM, arguments)), what.to_owned()]);

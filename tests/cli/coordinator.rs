@@ -134,19 +134,6 @@ fn a_corrupt_store_is_set_aside_and_reported_and_stale_writes_are_still_refused(
 }
 
 #[test]
-fn a_store_from_a_newer_mflow_is_refused_and_left_alone() {
-    let repo = repo();
-    repo.mflow("stop").ok();
-    let path = repo.top.join(STATE).join("store.sqlite");
-    let mut bytes = std::fs::read(&path).unwrap();
-    // The last byte of SQLite's `user_version`.
-    bytes[63] = 99;
-    std::fs::write(&path, &bytes).unwrap();
-    repo.mflow("lock a.txt").exits(5).says("upgrade");
-    assert!(std::fs::read(&path).unwrap() == bytes);
-}
-
-#[test]
 fn a_malformed_frame_ends_only_its_own_connection() {
     let repo = repo();
     repo.mflow("lock a.txt --as a").ok();
@@ -171,10 +158,19 @@ fn a_malformed_frame_ends_only_its_own_connection() {
 }
 
 #[test]
-fn limits_refuse_by_name() {
+fn stop_returns_only_when_the_store_is_closed() {
     let repo = repo();
-    repo.mflow(&format!("lock {}", "a/".repeat(3000))).exits(2).says("4096 bytes in a path");
-    repo.mflow(&format!("claim {}", "{a,b}".repeat(40))).exits(2).says("characters in a glob");
-    repo.mflow(&format!("lock {}", ["a"; 10_001].join(" "))).exits(2).says("paths in one request");
-    repo.mflow("lock a --duration 9000d").exits(2).says("365 days");
+    for _ in 0..30 {
+        repo.mflow("lock a.txt").ok();
+        assert!(repo.client().stop().unwrap());
+        assert!(!repo.has(format!("{STATE}/store.sqlite-wal")));
+    }
+}
+
+#[test]
+fn a_number_that_the_store_cannot_hold_fails_only_its_own_request() {
+    let repo = repo();
+    let pid = repo.coordinator_pid();
+    repo.mflow(&format!("events --since evt_{}", u64::MAX)).exits(2).says("too large");
+    assert_eq!(repo.coordinator_pid(), pid);
 }

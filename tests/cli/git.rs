@@ -287,3 +287,12 @@ fn hooks_that_an_agents_git_clean_deletes_are_put_back() {
     repo.agent("a").bash("git clean -fdx").silent();
     repo.mflow("doctor").ok();
 }
+
+#[test]
+fn a_clean_that_is_forced_twice_may_not_take_a_worktree_in_which_another_works() {
+    let repo = repo();
+    repo.mflow("worktree create w").ok();
+    repo.at(".mflow/worktrees/w").agent("b").edit("a.txt", "two", "TWO").silent();
+    repo.agent("a").bash("git clean -ffdx").refused("claude:b");
+    repo.agent("a").bash("git clean -ffdx src && git clean -fd").silent();
+}

@@ -134,7 +134,7 @@ fn of_two_agents_creating_one_path_one_wins_and_the_other_loses_nothing() {
 fn an_unread_file_is_protected_while_it_holds_another_agents_uncommitted_edit() {
     let repo = repo();
     repo.agent("b").edit("a.txt", "two", "TWO").silent();
-    repo.agent("later").write("a.txt", "new\n").refused("you have not read it");
+    repo.agent("later").write("a.txt", "new\n").refused("you have not read all of it");
     repo.sh("git commit -qam work").ok();
     repo.agent("latest").write("a.txt", "new\n").silent();
 }
@@ -399,4 +399,15 @@ fn a_malformed_payload_gets_a_clear_error_and_harms_nobody() {
         ""
     );
     repo.agent("a").write("a.txt", "new\n").silent();
+}
+
+#[test]
+fn reading_a_few_lines_is_no_licence_to_drop_anothers_edit_in_the_rest() {
+    let repo = repo();
+    repo.agent("b").edit("a.txt", "nine", "NINE").silent();
+    let a = repo.agent("a");
+    a.bash("head -2 a.txt").silent();
+    a.write("a.txt", ABC).refused("read all of a.txt");
+    a.read("a.txt");
+    a.write("a.txt", ABC).silent();
 }

@@ -202,6 +202,31 @@ fn undoing_a_turn_leaves_what_a_merge_brought() {
     let a = repo.agent("a");
     a.bash("git merge -q other").silent();
     a.edit("a.txt", "two", "TWO").silent();
-    repo.mflow("undo --agent claude:a").ok().says("o.txt only followed HEAD");
+    repo.mflow("undo --agent claude:a").ok().says("o.txt that only followed HEAD");
     assert_eq!(repo.sh("git status --porcelain").stdout, "");
+}
+
+#[test]
+fn undoing_an_agents_edits_stops_at_the_last_commit() {
+    let repo = repo();
+    let a = repo.agent("a");
+    a.edit("a.txt", "two", "TWO").silent();
+    a.bash("git commit -qam two").silent();
+    repo.mflow("undo --agent claude:a").exits(1).says("HEAD has these changes");
+    a.edit("a.txt", "nine\n", "nine\nten\n").silent();
+    a.edit("a.txt", "ten", "TEN").silent();
+    repo.mflow("undo --agent claude:a").ok().says("are committed");
+    assert_eq!(repo.read("a.txt"), abc_with(&["two"]));
+}
+
+#[test]
+fn git_applies_the_diff_of_an_empty_file_and_refuses_that_of_a_binary_one() {
+    let repo = repo();
+    repo.sh(": > empty; echo x >> a.txt; git clone -q . ../copy").ok();
+    repo.sh(
+        "mflow diff | git -C ../copy apply && test -e ../copy/empty && cmp a.txt ../copy/a.txt",
+    )
+    .ok();
+    repo.sh(r"printf 'a\0' > binary; git -C ../copy checkout -q .; rm ../copy/empty").ok();
+    repo.sh("mflow diff | git -C ../copy apply").exits(1).says("binary");
 }

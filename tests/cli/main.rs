@@ -2,11 +2,13 @@
 
 mod agents;
 mod coordinator;
+mod formats;
 mod git;
 mod guard;
 mod history;
 mod late_writes;
 mod locks;
+mod losses;
 mod output;
 mod patches;
 mod rooms;

@@ -122,3 +122,12 @@ fn the_demo_loses_edits_only_without_mflow_and_leaves_nothing_behind() {
         "only the scratch folder's own name"
     );
 }
+
+#[test]
+fn every_command_has_a_man_page_with_its_options() {
+    let repo = repo();
+    repo.mflow("man ../man").ok();
+    assert!(repo.read("../man/mflow.1").contains("mflow\\-activate(1)"));
+    assert!(repo.read("../man/mflow-session-send.1").contains("\\-\\-async"));
+    repo.mflow("completions bash").ok().says("--async");
+}

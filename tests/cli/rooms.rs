@@ -167,3 +167,14 @@ fn unsafe_or_impossible_relays_are_refused() {
     repo.mflow("start --room r --signaling ftp://x").exits(2).says("not a relay's address");
     repo.pipe("join", "nonsense").exits(2).says("invite");
 }
+
+#[test]
+fn a_secret_that_was_rotated_away_does_not_come_back_from_the_environment() {
+    let (_relay, first, _second) = team();
+    let secret = || first.mflow("secret").ok().stdout;
+    let old = secret();
+    first.mflow("secret --rotate").ok();
+    let new = secret();
+    first.sh(&format!("MFLOW_SECRET={} mflow start", old.trim())).ok().says("has replaced");
+    assert!(secret() == new && new != old);
+}

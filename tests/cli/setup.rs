@@ -195,3 +195,18 @@ fn a_bad_config_is_named_with_its_line_and_stops_no_agent() {
     repo.mflow("status").exits(3).says("config.toml, line 2");
     repo.agent("a").write("new.txt", "A").silent();
 }
+
+#[test]
+fn lines_that_the_user_adds_to_the_git_hook_outlast_activate_and_remove() {
+    let repo = fresh();
+    repo.mflow("activate --harness opencode").ok();
+    repo.sh("echo 'echo mine' >> .git/hooks/post-checkout; mflow activate; mflow remove").ok();
+    assert_eq!(repo.read(".git/hooks/post-checkout"), "#!/bin/sh\necho mine\n");
+}
+
+#[test]
+fn a_misspelt_table_or_key_of_the_repositorys_config_is_reported() {
+    let repo = fresh().activated();
+    repo.write(".mflow/config.toml", "[permission]\nprofile = 'read-only'\n[Sync]\nrooom = 'a'");
+    repo.mflow("status").ok().says("`permission`").says("`sync.rooom`");
+}

@@ -273,3 +273,18 @@ fn three_checkouts_append_through_cuts_and_restarts_and_lose_nothing() {
     lines.sort_unstable();
     assert_eq!(lines, wanted);
 }
+
+#[test]
+fn a_rule_of_git_keeps_a_file_private_from_the_moment_that_it_is_written() {
+    let (_team, first, second) = pair();
+    flush(&first, &second);
+    first.sh("echo local >> .git/info/exclude; mkdir -p ~/.config/git; echo global > ~/.config/git/ignore").ok();
+    first
+        .sh(r"echo '!x.log' > .mflowignore; mkdir d; printf '\xff\xfek\0\n\0' > d/.mflowignore")
+        .ok();
+    let private = ["local", "global", "x.log", "d/k"];
+    private.iter().for_each(|name| drop(first.agent("a").write(name, "secret\n").passed()));
+    flush(&first, &second);
+    assert_eq!(private.into_iter().find(|name| second.has(name)), None);
+    first.mflow("status").says(".mflowignore is not UTF-8 text");
+}

@@ -118,3 +118,13 @@ fn after_lost_events_a_scan_finds_the_changes() {
     assert_eq!(changed_paths(&repo), ["a.txt", "src/app.rs"]);
     repo.mflow("diff").says("-nine").says("-fn main");
 }
+
+#[test]
+fn a_worktree_that_is_made_again_in_the_same_place_is_watched_again() {
+    let repo = repo();
+    for name in ["first", "second"] {
+        repo.sh("git worktree add -q --detach ../w && mflow -C ../w log").ok();
+        repo.sh(&format!("echo x > ../w/{name}; mflow -C ../w log")).ok().says(name);
+        repo.sh("git worktree remove --force ../w && mflow log").ok();
+    }
+}

@@ -13,6 +13,7 @@ use toml_edit::DocumentMut;
 
 const BOM: &str = "\u{FEFF}";
 const NAME: &str = "mflow";
+const SHEBANG: &str = "#!/bin/sh\n";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,7 +25,7 @@ pub enum Addition {
     McpServer(Value),
     /// The program of an MCP server in Codex's TOML.
     TomlMcpServer(String),
-    /// A file that is all mflow's.
+    /// A file that is all mflow's, but for lines that the user adds to a shell script.
     File(String),
     /// Lines of an ignore file.
     Lines(Vec<String>),
@@ -81,6 +82,9 @@ impl Addition {
                     server["args"] = toml_edit::value(toml_edit::Array::from_iter(["mcp"]));
                 }
             }),
+            Self::File(own) if own.starts_with(SHEBANG) => {
+                Ok(format!("{own}{}", users_lines(own, text)))
+            }
             Self::File(content) => Ok(content.clone()),
             Self::Lines(lines) => {
                 let missing: String = lines
@@ -121,6 +125,10 @@ impl Addition {
                 prune(root, "mcpServers")
             }),
             Self::TomlMcpServer(_) => edit_toml(path, text, |servers| drop(servers.remove(NAME))),
+            Self::File(own) if own.starts_with(SHEBANG) => Ok(match users_lines(own, text) {
+                none if none.is_empty() => none,
+                lines => format!("{SHEBANG}{lines}"),
+            }),
             Self::File(_) => Ok(String::new()),
             Self::Lines(lines) => Ok(text
                 .split_inclusive('\n')
@@ -147,6 +155,14 @@ impl Addition {
             .collect::<Option<Vec<_>>>()
             .and_then(|mut all| all.pop()))
     }
+}
+
+/// What `text` has besides mflow's script, which may once have named another program.
+fn users_lines(own: &str, text: &str) -> String {
+    let is_own = |line: &str| {
+        own.lines().any(|other| other == line.trim_end()) || line.contains(" hook-worktrees ||")
+    };
+    text.split_inclusive('\n').filter(|line| !is_own(line)).collect()
 }
 
 /// The commands in one entry of an event's list.

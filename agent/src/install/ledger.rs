@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::config::syntax_error;
-use mflow_coordinator::files::{failed, read_settings, remove_if_present, replace};
+use mflow_coordinator::files::{
+    failed, read_settings, remove_if_present, remove_temporaries, replace,
+};
+use mflow_coordinator::record;
 use mflow_protocol::{Code, Result, Root};
 use serde::{Deserialize, Serialize};
 
@@ -62,13 +64,8 @@ impl Ledger {
     }
 
     pub fn load(folder: &Path) -> Result<Self> {
-        let path = folder.join(FILE);
-        let parsed =
-            read_settings(&path)?.map(|text| serde_json::from_str::<Self>(&text)).transpose();
-        let ledger = parsed.map_err(|error| {
-            syntax_error(&path, error.line(), "mflow's own record is damaged")
-                .hint("delete it, then run `mflow activate`")
-        })?;
+        let ledger =
+            record::read::<Self>(&folder.join(FILE), "delete it, then run `mflow activate`")?;
         Ok(Self { folder: folder.to_owned(), ..ledger.unwrap_or_default() })
     }
 
@@ -86,7 +83,7 @@ impl Ledger {
     }
 
     pub fn save(&self) -> Result<()> {
-        let text = serde_json::to_string_pretty(self).expect("the ledger has string keys only");
+        let text = record::to_text(self);
         put(
             &self.folder.join(FILE),
             Some(text.as_str()).filter(|_| !self.files.is_empty() || !self.harnesses.is_empty()),
@@ -98,11 +95,25 @@ impl Ledger {
         self.files.iter().filter(|entry| entry.original.is_none()).map(|entry| entry.path.to_path())
     }
 
+    /// Those of a removed worktree would otherwise stay on record for ever.
+    pub fn forget_deleted(&mut self) {
+        self.files.retain(|entry| entry.original.is_some() || entry.path.to_path().exists());
+    }
+
     /// Says whether the file changed. It is recorded first, so a crash leaves nothing unaccounted for.
     pub fn apply(&mut self, path: &Path, addition: &Addition, user: &Path) -> Result<bool> {
         let current = read_settings(path)?;
         let text = addition.add(path, current.as_deref())?;
         let key = Root::new(path);
+        let is_settled = |entry: &Entry| {
+            entry.path == key
+                && entry.written == hash(&text)
+                && entry.additions.contains(addition)
+                && entry.users.contains(&Root::new(user))
+        };
+        if current.as_ref() == Some(&text) && self.files.iter().any(is_settled) {
+            return Ok(false);
+        }
         let mut entry = match self.files.iter().position(|entry| entry.path == key) {
             Some(index) => self.files.remove(index),
             None => {
@@ -171,6 +182,7 @@ fn is_settings_folder(folder: &Path) -> bool {
 }
 
 fn put(path: &Path, text: Option<&str>) -> Result<()> {
+    path.parent().into_iter().for_each(remove_temporaries);
     text.map_or_else(
         || remove_if_present(path),
         |text| replace(path, text.as_bytes(), text.starts_with("#!").then_some(0o755)),

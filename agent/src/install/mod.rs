@@ -143,6 +143,7 @@ impl Installer {
         worktree.state.create()?;
         let mut own = Ledger::open(worktree.state.path())?;
         own.harnesses.extend(harnesses);
+        own.forget_deleted();
         let worktrees = worktree.all();
         let places = own
             .harnesses
@@ -229,6 +230,11 @@ impl Installer {
         }
         Ok(None)
     }
+}
+
+/// The settings files that mflow made in any of the repository's worktrees.
+pub fn made_files(worktree: &Worktree) -> Result<BTreeSet<PathBuf>> {
+    Ok(Ledger::load(worktree.state.path())?.made().collect())
 }
 
 /// Files that are personal by their name, or mflow's own, are written even if git tracks them.

@@ -4,7 +4,7 @@
 
 mod adapters;
 mod gate;
-pub(crate) mod shell;
+pub mod shell;
 mod tool_call;
 
 use std::path::{Path, PathBuf};

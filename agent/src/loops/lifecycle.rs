@@ -84,6 +84,8 @@ pub struct Loop {
     pub id: String,
     pub name: String,
     pub root: Root,
+    /// The branch that its worktree lands on, whichever is checked out when it wakes.
+    pub target: Option<String>,
     pub spec: Spec,
     pub state: Phase,
     /// Why it stopped, or sleeps longer than its trigger says.
@@ -116,6 +118,7 @@ impl Loop {
             name: name.unwrap_or_else(|| id.clone()),
             id,
             root,
+            target: None,
             spec,
             state: Phase::Draft,
             reason: None,
@@ -310,7 +313,11 @@ impl Loop {
         }
         self.usage += usage;
         self.day.1 += Usage { cost: usage.cost.or(Some(0.0)), ..usage };
-        let running = self.running.take();
+        let mut running = self.running.take();
+        // What it was woken for is still to be done.
+        if matches!(verdict, Verdict::Parked | Verdict::Interrupted) {
+            self.signals.splice(..0, running.take().into_iter().flat_map(|it| it.signals));
+        }
         let (state, reason) = match verdict {
             Verdict::Asked => {
                 self.running = running
@@ -318,10 +325,7 @@ impl Loop {
                     .map(|it| Running { runner: None, ..it });
                 (Phase::NeedsInput, why)
             }
-            Verdict::Parked => {
-                self.signals.splice(..0, running.into_iter().flat_map(|it| it.signals));
-                (Phase::Sleeping, why)
-            }
+            Verdict::Parked => (Phase::Sleeping, why),
             _ => self.count_turn(verdict, why, has_progressed),
         };
         // What a person chose meanwhile stands, unless the loop has come to its end.

@@ -35,12 +35,23 @@ impl Loop {
             self.spec.settings(false),
             os::now(),
         );
-        let setup = Setup::new(&session, Settings::default(), environment)?;
+        let setup = self.setup(&session, Settings::default(), environment)?;
         if matches!(self.spec.work, Work::Prompt(_)) {
             setup.check(&session, program)
         } else {
             Ok(())
         }
+    }
+
+    fn setup(
+        &self,
+        run: &Session,
+        asked: Settings,
+        environment: Arc<Environment>,
+    ) -> Result<Setup> {
+        let mut setup = Setup::new(run, asked, environment)?;
+        setup.counts_cost |= self.spec.daily.max_cost.is_some();
+        Ok(setup)
     }
 
     pub fn worktree_name(&self) -> String {
@@ -59,7 +70,9 @@ impl Runner {
         let worktree = (it.spec.worktree && it.spec.allow_edits && !self.report_only)
             .then(|| it.worktree_name());
         let root = match worktree.clone() {
-            Some(name) => supervisor.worktree_named(name, &it.root, &environment).await?.0,
+            Some(name) => {
+                supervisor.worktree_named(name, &it.root, it.target.clone(), &environment).await?.0
+            }
             None => it.root.clone(),
         };
         environment.set("MFLOW_LOOP", &it.name);
@@ -83,7 +96,7 @@ impl Runner {
                 os::now(),
             )
         });
-        let mut setup = Setup::new(&session, settings, environment.into())?;
+        let mut setup = it.setup(&session, settings, environment.into())?;
         setup.edit_unless_told_otherwise();
         if !is_resumed {
             store.create(&session)?;

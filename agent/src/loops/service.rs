@@ -31,6 +31,16 @@ pub struct Service {
     environment: Environment,
 }
 
+const KEYS: &str = "mflow/loops.env";
+
+/// `base`, with the user's variables for loops.
+pub fn with_keys(base: Environment) -> Result<Environment> {
+    match base.config_home() {
+        Some(config) => with_variables_of(&config.join(KEYS), base),
+        None => Ok(base),
+    }
+}
+
 /// `base`, with the `NAME=value` lines of `path`, which need not exist.
 pub fn with_variables_of(path: &Path, mut base: Environment) -> Result<Environment> {
     let source = read_settings(path)?.unwrap_or_default();
@@ -69,7 +79,7 @@ impl Service {
             Manager::Systemd => config.join(format!("systemd/user/{name}.service")),
             Manager::Launchd => home.join(format!("Library/LaunchAgents/{name}.plist")),
         };
-        let keys = config.join("mflow/loops.env");
+        let keys = config.join(KEYS);
         let (Some(top), Some(keys_text)) = (worktree.main().to_str(), keys.to_str()) else {
             return Err(Error::config("a service can't name a path that is not UTF-8")
                 .hint("run `mflow loops daemon --execute` yourself"));

@@ -144,10 +144,7 @@ impl Spec {
             Some(Profile::Review) => Some(Profile::Review),
             _ => Some(Profile::ReadOnly),
         };
-        let mut settings = Settings { profile, ..self.settings.clone() };
-        // Naming a limit makes it one that must be measurable.
-        settings.limits.max_cost = settings.limits.max_cost.or(self.daily.max_cost);
-        settings
+        Settings { profile, ..self.settings.clone() }
     }
 
     pub fn daily_limits(&self) -> Limits {

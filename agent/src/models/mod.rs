@@ -101,8 +101,10 @@ impl Provider {
             ["AWS_REGION", "AWS_DEFAULT_REGION"].iter().find_map(|name| environment.get(name));
         let url = match environment.get(usual.url_variable).map(|url| url.trim_end_matches('/')) {
             None => usual.url.replace("{region}", region.unwrap_or("us-east-1")),
-            Some(url) if url.contains("://") => {
-                format!("{}{}", url.trim_end_matches(usual.url_suffix), usual.url_suffix)
+            // A key never goes out in clear text unless the address says so.
+            Some(url) if url.contains("://") || !usual.key_variables.is_empty() => {
+                let scheme = if url.contains("://") { "" } else { "https://" };
+                format!("{scheme}{}{}", url.trim_end_matches(usual.url_suffix), usual.url_suffix)
             }
             // Ollama's variable is usually a bare host.
             Some(host) if host.contains(':') => format!("http://{host}"),

@@ -70,7 +70,7 @@ fn read(path: &Path) -> Option<String> {
         .take(limits::INSTRUCTIONS_BYTES as u64)
         .read_to_end(&mut bytes)
         .ok()?;
-    let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
+    let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n");
     let rest = if bytes.len() == limits::INSTRUCTIONS_BYTES {
         "\n(It goes on; read the file for the rest.)"
     } else {

@@ -69,14 +69,13 @@ impl Control {
         environment: Environment,
     ) -> Result<Setup> {
         check_prompt(prompt)?;
-        let setup = Setup::new(session, Settings::default(), environment.into())?;
-        setup.check(session, &(self.launcher.program)()).map(|()| setup)
+        Setup::checked(session, Settings::default(), environment.into(), &(self.launcher.program)())
     }
 
     /// What the session's last `calls` that are not undone have changed.
     pub fn last_changes(&self, session: &Session, calls: usize) -> Result<Vec<ChangeId>> {
         let selection = Selection {
-            agent: Some(session.agent.as_str().to_owned()),
+            agent: Some(self.store.session(&session.id)?.author()),
             ..Selection::all(session.worktree.clone())
         };
         let mut changes: Vec<Change> = self.client().ask(&Request::Log(selection))?;

@@ -64,6 +64,7 @@ impl Supervisor {
         &self,
         name: String,
         from: &Root,
+        target: Option<String>,
         environment: &Environment,
     ) -> Result<(Root, bool)> {
         let (worktrees, installer, mut client) = (
@@ -77,7 +78,8 @@ impl Supervisor {
             }
             let earlier = worktrees.get(&name)?;
             let is_new = earlier.is_none();
-            let managed = earlier.map_or_else(|| worktrees.create(&name, None, &installer), Ok)?;
+            let managed = earlier
+                .map_or_else(|| worktrees.create(&name, target.as_deref(), &installer), Ok)?;
             client
                 .ask::<()>(&Request::CatchUp(managed.path.clone()))
                 .map(|()| (managed.path, is_new))

@@ -1,6 +1,6 @@
 //! What a turn runs with: its settings, laid over the user's and held under the repository's.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mflow_coordinator::files::shown;
@@ -46,7 +46,7 @@ impl Setup {
             .hint("start a new session; `mflow session export` prints this one"));
         }
         let settings = asked.over(&session.settings);
-        let (config, ceilings) = (UserConfig::load(&environment)?, Ceilings::load(&worktree.top)?);
+        let (config, ceilings) = (UserConfig::load(&environment)?, Ceilings::load(&worktree)?);
         let models = Models::new(&config, &environment, worktree.main())?;
         let profile =
             settings.profile.or(config.permissions.profile).unwrap_or(Profile::WorkspaceDev);
@@ -79,6 +79,17 @@ impl Setup {
         })
     }
 
+    /// For a turn that is about to start, with mflow's own file at `program`.
+    pub fn checked(
+        session: &Session,
+        asked: Settings,
+        environment: Arc<Environment>,
+        program: &Path,
+    ) -> Result<Self> {
+        let setup = Self::new(session, asked, environment)?;
+        setup.check(session, program).map(|()| setup)
+    }
+
     /// A task is given in order to have files changed, so unless a mode was chosen, it may edit.
     pub fn edit_unless_told_otherwise(&mut self) {
         if self.settings.mode.or(self.config.permissions.mode).is_none() {
@@ -91,7 +102,7 @@ impl Setup {
     }
 
     /// Refuses now what would fail once the turn is under way.
-    pub fn check(&self, session: &Session, program: &std::path::Path) -> Result<()> {
+    pub fn check(&self, session: &Session, program: &Path) -> Result<()> {
         match self.driver().harness() {
             Some(harness) => drivers::check(harness, self, program).map(drop),
             None => self.model(session).map(drop),

@@ -14,6 +14,7 @@ use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::{Code, Error, EventData, Result, text};
 
 use crate::Environment;
+use crate::config::UserConfig;
 use crate::session::{Session, Settings};
 use crate::supervisor::scheduler::Job;
 use crate::supervisor::{Budget, Listener, Setup, Supervisor, Ticket};
@@ -31,16 +32,19 @@ pub struct Options {
 }
 
 impl Options {
-    fn settings_for(&self, task: &Task) -> Settings {
+    fn settings_for(&self, task: &Task) -> Result<Settings> {
         let mut settings = task.settings.clone().over(&self.settings);
-        settings.profile = task.settings.profile.into_iter().chain(self.settings.profile).min();
+        if let Some(own) = task.settings.profile {
+            let configured = UserConfig::load(&self.environment)?.permissions.profile;
+            settings.profile = self.settings.profile.or(configured).into_iter().chain([own]).min();
+        }
         // A model's name means nothing to another harness.
         if task.settings.harness.is_some_and(|own| {
             own != self.settings.harness.unwrap_or(crate::session::Driver::Mflow)
         }) {
             (settings.model, settings.effort) = (task.settings.model.clone(), None);
         }
-        settings
+        Ok(settings)
     }
 
     /// Refuses a plan that has a task which could not start.
@@ -48,14 +52,15 @@ impl Options {
         let mut checked = HashSet::new();
         for task in plan.tasks.iter().filter(|task| matches!(task.work, Work::Prompt(_))) {
             let session =
-                Session::new(worktree.root(), worktree.root(), self.settings_for(task), os::now());
+                Session::new(worktree.root(), worktree.root(), self.settings_for(task)?, os::now());
             if checked.insert(serde_json::json!(session.settings).to_string()) {
-                let setup =
-                    Setup::new(&session, Settings::default(), Arc::clone(&self.environment));
-                setup.and_then(|setup| setup.check(&session, program)).map_err(|error| Error {
-                    message: format!("task `{}`: {error}", text::one_line(&task.id)),
-                    ..error
-                })?;
+                let environment = Arc::clone(&self.environment);
+                Setup::checked(&session, Settings::default(), environment, program).map_err(
+                    |error| Error {
+                        message: format!("task `{}`: {error}", text::one_line(&task.id)),
+                        ..error
+                    },
+                )?;
             }
         }
         Ok(())

@@ -6,8 +6,8 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::Path;
 
-use mflow_coordinator::config::{parse_toml, toml_error};
-use mflow_coordinator::files::{read_settings, shown};
+use mflow_coordinator::config::{parse_toml, read_toml_source, toml_error};
+use mflow_coordinator::files::shown;
 use mflow_protocol::{Code, Error, Glob, Place, Region, Result, Root, Shape, limits, text};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
@@ -123,8 +123,8 @@ impl Plan {
             Error::usage(format!("there is no {}", shown(path)))
                 .hint("name a plan, or give each task with --task")
         };
-        let tasks =
-            read_settings(path).and_then(|source| parse(path, &source.ok_or_else(missing)?, top));
+        let tasks = read_toml_source(path)
+            .and_then(|source| parse(path, &source.ok_or_else(missing)?, top));
         let tasks = tasks.map_err(|error| Error { code: Code::Usage, ..error })?;
         Ok(Self { key: text::from_path(path), tasks })
     }

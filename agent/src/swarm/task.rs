@@ -32,7 +32,7 @@ impl Swarm<'_> {
         } else {
             supervisor.worktree.root()
         };
-        let settings = self.options.settings_for(task);
+        let settings = self.options.settings_for(task)?;
         let earlier = report.session.as_ref().and_then(|id| store.session(id).ok());
         let is_resumed = earlier.is_some();
         let session = earlier.unwrap_or_else(|| Session {
@@ -85,7 +85,7 @@ impl Swarm<'_> {
         self.save(report)?;
         let (root, is_new) = self
             .supervisor
-            .worktree_named(name, &self.supervisor.worktree.root(), &self.options.environment)
+            .worktree_named(name, &self.supervisor.worktree.root(), None, &self.options.environment)
             .await?;
         report.has_worked &= !is_new;
         Ok(root)

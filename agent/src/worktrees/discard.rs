@@ -2,15 +2,20 @@
 
 use std::path::Path;
 
+use mflow_coordinator::client::{Client, new_id};
 use mflow_coordinator::files::failed;
 use mflow_coordinator::os;
-use mflow_protocol::{Code, Error, Result, Root};
+use mflow_protocol::{
+    Caller, Code, Error, LeaseKind, LockRequest, Place, Result, Root, Shape, limits,
+};
 use serde::Serialize;
 
 use super::snapshot::{Snapshot, tree_of};
-use super::{Managed, Worktrees, include};
+use super::{Ignored, Managed, Worktrees, include};
 
 const SAVED: &str = "refs/mflow/saved";
+/// In the state folder.
+pub const SAVED_COPIES: &str = "saved";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Saved {
@@ -23,10 +28,12 @@ pub struct Saved {
 }
 
 impl Worktrees {
-    pub fn remove(&self, managed: &Managed, force: bool) -> Result<Option<Saved>> {
+    pub fn remove(&self, managed: &Managed, force: bool) -> Result<(Option<Saved>, Ignored)> {
         self.exclusively(|| {
             let saved = self.secure(managed, force)?;
-            self.delete(managed).map(|()| saved)
+            let is_there = managed.is_ready && managed.exists();
+            let ignored = is_there.then(|| self.keep_ignored(managed)).transpose()?;
+            self.delete(managed).map(|()| (saved, ignored.unwrap_or_default()))
         })
     }
 
@@ -39,14 +46,30 @@ impl Worktrees {
                 // It fails if there is none to quit.
                 let _ = git.run([operation, "--quit"]);
             }
+            // First, so that it goes by the same ignore rules as what was saved.
+            git.run(["clean", "--quiet", "--force", "-d"])?;
             match &managed.own_branch {
                 Some(own) => git.run(["checkout", "--quiet", "--force", "-B", own, &target])?,
                 None => git.run(["reset", "--quiet", "--hard", &target])?,
             };
-            git.run(["clean", "--quiet", "--force", "-d"])?;
             self.save(&Managed { conflicted: Vec::new(), landing: None, ..managed.clone() })
                 .map(|()| saved)
         })
+    }
+
+    /// Keeps hooked agents from writing in it for as long as `client` is connected.
+    pub fn keep_agents_out(managed: &Managed, client: &mut Client, caller: Caller) -> Result<()> {
+        let all =
+            Place { root: managed.path.clone(), path: Default::default(), shape: Shape::Folder };
+        let request = LockRequest::new(
+            new_id(),
+            caller,
+            LeaseKind::Command,
+            vec![all],
+            limits::DEFAULT_CLAIM,
+        );
+        let reason = Some("the worktree is being removed or reset".to_owned());
+        client.lock(LockRequest { local: true, reason, ..request }).map(drop)
     }
 
     pub(super) fn target_commit(&self, managed: &Managed) -> Result<String> {
@@ -131,7 +154,7 @@ impl Worktrees {
         let reference = format!("{SAVED}/{label}");
         git.run(["update-ref", &reference, &commit, ""])?;
         let (changed, folder) =
-            (managed.changed_copies(), self.here.state.file("saved").join(label));
+            (managed.changed_copies(), self.here.state.file(SAVED_COPIES).join(label));
         for path in &changed {
             include::copy_file(&managed.top().join(path.to_path()), &folder.join(path.to_path()))?;
         }

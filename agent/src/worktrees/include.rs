@@ -8,15 +8,16 @@ use std::path::Path;
 use mflow_coordinator::files::failed;
 use mflow_coordinator::git::Git;
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{Code, RepoPath, Result, text};
+use mflow_protocol::{Code, Error, RepoPath, Result, text};
 
 use super::Managed;
 
 const FILE: &str = ".worktreeinclude";
 
 pub fn listed(top: &Path) -> Result<Vec<RepoPath>> {
-    if !top.join(FILE).is_file() {
-        return Ok(Vec::new());
+    let Ok(rules) = fs::read(top.join(FILE)) else { return Ok(Vec::new()) };
+    if rules.contains(&0) {
+        return Err(Error::config(format!("{FILE} is not UTF-8 text")).hint("save it as UTF-8"));
     }
     let mut paths =
         Git::new(top).paths(["ls-files", "-z", "--others", "--ignored", "--exclude-from", FILE])?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use mflow_coordinator::git::Git;
 use mflow_coordinator::os;
-use mflow_coordinator::worktree::branch;
+use mflow_coordinator::worktree::{branch, git_dir};
 use mflow_protocol::{
     Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, limits, text,
 };
@@ -141,6 +141,11 @@ async fn move_target(
                 _ if all.target_commit(managed)? != onto => Ok(false),
                 Some(top) if branch(top).as_ref() != Some(&managed.target) => Ok(false),
                 Some(top) => fast_forward(&Git::new(top).shielded(), &commit, &files),
+                None if all.is_rebasing(&managed.target_ref()) => Err(Error::refused(format!(
+                    "{} is being rebased",
+                    text::one_line(&managed.target)
+                ))
+                .hint("finish or abort that, then land again; the worktree is as it was")),
                 None => all
                     .git()
                     .run(["update-ref", "-m", "mflow: land", &managed.target_ref(), &commit, &onto])
@@ -186,6 +191,16 @@ impl Worktrees {
         to_the_end(move || work(&all, &mut all.managed(&all.here.top, &name)?)).await
     }
 
+    /// Git puts such a branch back or moves it when it is done, whatever has landed on it since.
+    fn is_rebasing(&self, reference: &str) -> bool {
+        self.here.all().iter().any(|worktree| {
+            ["rebase-merge/head-name", "rebase-apply/head-name"].iter().any(|file| {
+                let name = std::fs::read(git_dir(&worktree.top).join(file)).unwrap_or_default();
+                name.trim() == reference.as_bytes()
+            })
+        })
+    }
+
     pub fn retarget(&self, managed: &Managed, target: &str) -> Result<()> {
         let managed = Managed { target: target.to_owned(), ..managed.clone() };
         self.target_commit(&managed).and_then(|_| self.save(&managed))
@@ -215,7 +230,7 @@ impl Worktrees {
         self.recover(managed)?;
         let (git, onto, name) =
             (managed.git()?, self.target_commit(managed)?, managed.name.clone());
-        if let Some(operation) = operation(&git)? {
+        if let Some(operation) = operation(&managed.top()) {
             return Err(Error::refused(format!("{name} is in the middle of a {operation}"))
                 .hint("finish or abort that first"));
         }
@@ -266,8 +281,13 @@ impl Worktrees {
 
     /// Ends a landing. Unless the worktree `stays` as it is now, it is put back as it was.
     fn conclude(&self, managed: &mut Managed, stays: bool) -> Result<()> {
-        if let Some(Underway { before, .. }) = managed.landing.take().filter(|_| !stays) {
+        if let Some(Underway { before, rebased, .. }) = managed.landing.take().filter(|_| !stays) {
             let git = managed.git()?;
+            // Someone has committed on top meanwhile, and going back would drop that.
+            let head = git.resolve("HEAD").unwrap_or_default();
+            if ![&rebased, &before.commit, &before.head].contains(&&head) {
+                return self.save(managed);
+            }
             if git.run(["reset", "--quiet", "--keep", &before.commit]).is_err() {
                 // A check, or a person, has changed a file that has to go back.
                 self.save_work(
@@ -305,7 +325,7 @@ fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
             format!("{} conflicts with {target} in {files}", managed.name),
         )
         .hint(format!(
-            "run `git rebase {target}` in {}, resolve them, and land again",
+            "in {}, commit the work, run `git rebase {target}`, resolve them, and land again",
             managed.path
         )),
         for_agent: format!(

@@ -2,6 +2,7 @@
 
 mod create;
 mod discard;
+mod ignored;
 mod include;
 pub mod landing;
 mod rebase;
@@ -22,7 +23,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::session::Store;
 pub use create::Blueprint;
-pub use discard::Saved;
+pub use discard::{SAVED_COPIES, Saved};
+pub use ignored::Ignored;
 use snapshot::Snapshot;
 pub use status::Standing;
 

@@ -51,11 +51,15 @@ impl Snapshot {
         });
         match nested.map(|entry| &entry.path).collect::<Vec<_>>()[..] {
             [] => Ok(()),
-            ref paths => Err(Error::refused(format!(
-                "it holds other repositories, whose work mflow can't save: {}",
-                text::some_of(paths)
-            ))
-            .hint("move them out, or run `git submodule deinit --all` there")),
+            ref paths => Err(holds_repositories(paths)),
         }
     }
+}
+
+pub fn holds_repositories(paths: &[impl std::fmt::Display]) -> Error {
+    Error::refused(format!(
+        "it holds other repositories, whose work mflow can't save: {}",
+        text::some_of(paths)
+    ))
+    .hint("move them out, or run `git submodule deinit --all` there")
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use mflow_coordinator::git::Git;
-use mflow_coordinator::worktree::branch;
+use mflow_coordinator::git::{self, Git};
+use mflow_coordinator::worktree::{branch, git_dir};
 use mflow_protocol::{RepoPath, Result, Root};
 use serde::Serialize;
 
@@ -50,20 +50,8 @@ impl Standing {
     }
 }
 
-pub fn operation(git: &Git) -> Result<Option<&'static str>> {
-    const TRACES: [(&str, &str); 6] = [
-        ("rebase-merge", "rebase"),
-        ("rebase-apply", "rebase"),
-        ("MERGE_HEAD", "merge"),
-        ("CHERRY_PICK_HEAD", "cherry-pick"),
-        ("REVERT_HEAD", "revert"),
-        ("BISECT_LOG", "bisection"),
-    ];
-    let head = git.path("HEAD")?;
-    Ok(TRACES
-        .into_iter()
-        .find(|(file, _)| head.with_file_name(file).exists())
-        .map(|(_, operation)| operation))
+pub fn operation(top: &Path) -> Option<&'static str> {
+    git::operation(top).or_else(|| git_dir(top).join("BISECT_LOG").exists().then_some("bisection"))
 }
 
 impl Worktrees {
@@ -138,7 +126,7 @@ impl Worktrees {
             dirty: !dirty_files.is_empty(),
             ahead: count(&tips, &landed)?,
             behind: if tips.is_empty() { 0 } else { count(&landed, &tips[..1])? },
-            operation: if exists { operation(&own)? } else { None },
+            operation: operation(top),
             overlaps: Vec::new(),
             changed: committed.into_iter().flatten().chain(dirty_files.clone()).collect(),
             dirty_files,

@@ -19,6 +19,7 @@ use crate::files::{failed, is_executable};
 use crate::git::{Entry, Git};
 use crate::os;
 use crate::text::{Content, merge};
+use crate::worktree::Worktree;
 
 pub struct CommitRequest {
     pub caller: Caller,
@@ -54,7 +55,7 @@ impl Client {
         let CommitRequest { caller, inside, mut selection, message, runs_hooks, together } =
             request;
         let git = Git::new(&self.worktree.top);
-        check_committable(self.worktree.git_common.is_some(), &git, &message)?;
+        check_committable(&self.worktree, &message)?;
         let root = self.worktree.root();
         // The journal is not brought up to date while hooks may have the files.
         self.ask::<()>(&Request::CatchUp(root.clone()))?;
@@ -130,22 +131,20 @@ impl Client {
                 "commit: {}",
                 String::from_utf8_lossy(&message).lines().next().unwrap_or_default()
             );
+            if git.resolve("HEAD") != head {
+                continue;
+            }
+            // The index goes first. Left behind HEAD by a crash, it would stage the commit's reversal.
+            let updates: Vec<_> = updates
+                .into_iter()
+                .map(|update| Update { new: own.staged(&update.path), ..update })
+                .collect();
+            carry_into_index(git, &updates)?;
             match git.run(["update-ref", "-m", &reason, "HEAD", &id, head.as_deref().unwrap_or("")])
             {
                 Err(_) if git.resolve("HEAD") != head => continue,
                 moved => moved?,
             };
-            let updates: Vec<_> = updates
-                .into_iter()
-                .map(|update| Update { new: own.staged(&update.path), ..update })
-                .collect();
-            carry_into_index(git, &updates).map_err(|error| {
-                Error {
-                    message: format!("committed {id}, but the index was not updated: {error}"),
-                    ..error
-                }
-                .hint("run `git reset` on the committed files")
-            })?;
             // As in git, this hook can't fail the commit.
             let mut after = Hooks { git, are_on: true, output: hooks.output };
             let _ = after.run("post-commit", &[]);
@@ -177,28 +176,17 @@ fn tree_after_hook(own: &Git, tree: String, updates: &[Update]) -> Result<String
     own.word(["write-tree"], &[])
 }
 
-fn check_committable(is_git: bool, git: &Git, message: &str) -> Result<()> {
-    if !is_git {
+fn check_committable(worktree: &Worktree, message: &str) -> Result<()> {
+    if worktree.git_common.is_none() {
         return Err(Error::usage("this folder is not a git repository")
             .hint("run `git init`, then `mflow deactivate` and `mflow activate`"));
     }
     if message.trim().is_empty() {
         return Err(Error::usage("the commit message is empty").hint("say what changed, with -m"));
     }
-    let own_folder = git.path("")?;
-    let states = [
-        ("MERGE_HEAD", "merge"),
-        ("CHERRY_PICK_HEAD", "cherry-pick"),
-        ("REVERT_HEAD", "revert"),
-        ("rebase-merge", "rebase"),
-        ("rebase-apply", "rebase"),
-    ];
-    match states.into_iter().find(|(marker, _)| own_folder.join(marker).exists()) {
-        Some((_, what)) => {
-            Err(Error::refused(format!("a {what} is in progress")).hint("finish it with git first"))
-        }
-        None => Ok(()),
-    }
+    crate::git::operation(&worktree.top).map_or(Ok(()), |what| {
+        Err(Error::refused(format!("a {what} is in progress")).hint("finish it with git first"))
+    })
 }
 
 fn with_path(args: &[&str], path: &RepoPath) -> Vec<OsString> {

@@ -4,7 +4,6 @@ mod connection;
 mod link;
 
 use std::collections::HashMap;
-use std::fs::OpenOptions;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -15,7 +14,6 @@ use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
 use mflow_protocol::{Code, Error, Reply, Request, Result, Root, Timestamp, limits};
 use mflow_relay::frames::ToRelay;
-use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
@@ -59,12 +57,9 @@ enum Input {
 pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
     let state = &options.worktree.state;
     // This file is never deleted: a lock on a deleted file would keep nobody out.
-    let path = state.file(LOCK);
-    let cannot = |error: std::io::Error| failed(Code::Unavailable, "lock", &path, &error);
-    let mut lock = fd_lock::RwLock::new(
-        OpenOptions::new().create(true).append(true).open(&path).map_err(cannot)?,
-    );
-    let _held = lock.write().map_err(cannot)?;
+    let mut lock = crate::client::open_lock(state, LOCK)?;
+    let _held =
+        lock.write().map_err(|error| failed(Code::Unavailable, "lock", state.path(), &error))?;
     if !state.is_active() {
         return Err(crate::client::inactive(&options.worktree));
     }
@@ -220,8 +215,7 @@ impl<'a> Daemon<'a> {
     }
 
     async fn serve(mut self, socket: Socket) -> Result<()> {
-        let served = self.serve_until_stopped(&socket.listener).await;
-        drop(socket);
+        let served = self.serve_until_stopped(socket).await;
         self.leave_room().await;
         // After a crash or a corrupt store, clients try again with the next coordinator. A store
         // that can't be written would only fail them again, so they are told.
@@ -233,14 +227,17 @@ impl<'a> Daemon<'a> {
         served
     }
 
-    async fn serve_until_stopped(&mut self, listener: &UnixListener) -> Result<()> {
+    async fn serve_until_stopped(&mut self, socket: Socket) -> Result<()> {
         const BATCH: usize = 256;
+        /// How long a change that nobody waits to hear of may wait for a commit to share.
+        const UNHEARD: Duration = Duration::from_millis(5);
         let mut terminate = signal(SignalKind::terminate())
             .map_err(|error| Error::unavailable(error.to_string()))?;
         let mut timer = std::pin::pin!(tokio::time::sleep(limits::IDLE_EXIT));
         let (mut work_at, mut last_input): (Option<Instant>, _) = (None, Instant::now());
         let mut batch = Vec::new();
-        while !self.is_stopping {
+        loop {
+            let mut commit_at = None;
             tokio::select! {
                 biased;
                 _ = terminate.recv() => self.stop("it was sent SIGTERM"),
@@ -259,7 +256,7 @@ impl<'a> Daemon<'a> {
                     timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
                 }
                 () = self.news.notified() => drop(work_at.get_or_insert_with(|| Instant::now() + QUIET)),
-                accepted = listener.accept() => match accepted {
+                accepted = socket.listener.accept() => match accepted {
                     Ok((stream, _)) => self.accept(stream),
                     Err(error) => {
                         tracing::warn!(%error, "can't accept a client");
@@ -269,12 +266,16 @@ impl<'a> Daemon<'a> {
                 _ = self.inputs.recv_many(&mut batch, BATCH) => {
                     last_input = Instant::now();
                     batch.drain(..).try_for_each(|input| self.take(input))?;
+                    commit_at = (!self.engine.is_awaited()).then(|| last_input + UNHEARD);
                 }
             }
             self.send_to_relay();
-            // Everything that came in together shares one commit.
-            for (client, reply) in self.engine.commit()? {
-                self.clients.get(&client.id).into_iter().for_each(|outbox| outbox.send(&reply));
+            if self.is_stopping {
+                // Whoever hears of the stop must not reach this coordinator, and take it for the next.
+                drop(socket);
+                return self.commit();
+            } else if commit_at.is_none() {
+                self.commit()?;
             }
             if self.engine.has_work() {
                 work_at.get_or_insert_with(|| Instant::now() + QUIET);
@@ -286,11 +287,19 @@ impl<'a> Daemon<'a> {
             if let Some(next) = deadline
                 .into_iter()
                 .chain(work_at)
+                .chain(commit_at)
                 .min()
                 .filter(|next| *next + Duration::from_millis(1) < timer.deadline().into_std())
             {
                 timer.as_mut().reset(next.into());
             }
+        }
+    }
+
+    /// Everything that came in together shares one commit.
+    fn commit(&mut self) -> Result<()> {
+        for (client, reply) in self.engine.commit()? {
+            self.clients.get(&client.id).into_iter().for_each(|outbox| outbox.send(&reply));
         }
         Ok(())
     }

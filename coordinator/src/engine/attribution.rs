@@ -82,8 +82,18 @@ impl Engine {
             let open = &self.calls[&key];
             let (author, is_guarded) = (author(ChangeKind::Edit, &key, open), !open.refused);
             let late = self.lateness(open, file, &head, &result)?;
+            let is_whole = |target: &CallFile| {
+                target.file == *file && matches!(target.intent, Intent::Replace(_))
+            };
+            let is_whole = is_guarded && open.writes().any(is_whole);
+            let unread = match is_whole {
+                true => self.find_unread_loss(file, &key.agent, &head, &result)?,
+                false => None,
+            };
             let id =
                 self.record(file, Suspect { author, is_guarded }, &head, &result, self.now, late)?;
+            // The agent isn't told, since to its knowledge it works alone.
+            unread.iter().try_for_each(|loss| self.report_loss(file, None, loss))?;
             let targets = self.calls.get_mut(&key).into_iter().flat_map(|open| &mut open.files);
             targets
                 .filter(|target| target.file == *file)

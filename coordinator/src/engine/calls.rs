@@ -199,7 +199,13 @@ impl Engine {
         }
         let mut rulings = Vec::new();
         for target in &call.targets {
-            for file in self.files_in(&target.place, open.is_shell)? {
+            let files = self.files_in(&target.place, open.is_shell)?;
+            let is_whole = matches!(target.intent, Intent::Replace(_) | Intent::Delete);
+            if files.is_empty() && is_whole && target.place.shape == Shape::File {
+                let ignored = self.file(&target.place);
+                self.keep_ignored(&ignored, &key, &call.tool)?;
+            }
+            for file in files {
                 let ruling = self.check(&key, &call.tool, &file, &target.intent)?;
                 open.files.push(self.call_file(file.clone(), &target.intent, &ruling)?);
                 rulings.push((file, ruling));

@@ -137,6 +137,7 @@ impl Engine {
                         complete_to: position,
                         own_to: position,
                         subagents_to: position,
+                        read_at: view.read_at,
                         ..View::default()
                     };
                 }
@@ -157,6 +158,14 @@ impl Engine {
             return Ok(Finding::Fine);
         }
         let Some(base) = view.base else { return self.examine_unread(attempt, view) };
+        // Having read a few lines is no licence to drop what another agent wrote in the rest.
+        if view.is_partial
+            && attempt.is_whole()
+            && let Finding::Stale(stale) = self.examine_unread(attempt, view)?
+            && stale.changes.iter().any(|change| change.id <= view.complete_to)
+        {
+            return Ok(Finding::Stale(stale));
+        }
         if let Some(rival) = self.rival_that_explains(attempt, view)? {
             let changes = self.others_changes(attempt.agent, file, view.complete_to)?;
             return Ok(Finding::Stale(

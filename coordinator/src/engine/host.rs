@@ -31,6 +31,8 @@ pub enum News {
     Changed(Root, RepoPath),
     /// A folder went away with whatever was in it.
     Gone(Root, RepoPath),
+    /// A worktree's own folder was removed, so [`Host::watch`] is needed for any that follows it.
+    Unwatched(Root),
     /// Changes may have been missed, in these files or in any that the journal knows.
     Scanned(Root, Scan, Vec<RepoPath>),
 }
@@ -130,6 +132,11 @@ pub trait Host {
         false
     }
 
+    /// Whether it may leave the machine.
+    fn may_share(&mut self, _root: &Root, _path: &RepoPath) -> bool {
+        true
+    }
+
     /// What a file held when watching began, unless the first scan listed it.
     fn original(&mut self, _root: &Root, _path: &RepoPath) -> Found {
         Content::UNKNOWN.into()
@@ -140,8 +147,13 @@ pub trait Host {
         Content::ABSENT
     }
 
-    /// Those of `paths` that HEAD has.
-    fn committed_files(&mut self, _root: &Root, _paths: &[RepoPath]) -> BTreeMap<RepoPath, Found> {
+    /// Those of `paths` that `commit` has.
+    fn committed_files(
+        &mut self,
+        _root: &Root,
+        _paths: &[RepoPath],
+        _commit: &str,
+    ) -> BTreeMap<RepoPath, Found> {
         BTreeMap::new()
     }
 

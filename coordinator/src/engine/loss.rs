@@ -1,17 +1,19 @@
 //! Notices when a write that didn't pass the guard removes an agent's lines, and keeps them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use bstr::ByteSlice;
 use mflow_protocol::{
-    AgentId, Change, ChangeId, ChangeKind, EventData, EventKind, Result, Timestamp,
+    AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, Reply, Result,
+    Timestamp, Version, limits,
 };
 
 use super::agents::Note;
+use super::calls::CallKey;
 use super::{Engine, Revision, wording};
-use crate::store::{Author, File};
-use crate::text::{Content, merge, skeleton};
+use crate::store::{Author, File, Filter};
+use crate::text::{Content, is_same_but_for_layout, merge, skeleton};
 
 /// Going from `from` to `to` would bring back what the victims lost.
 pub struct Loss {
@@ -30,7 +32,6 @@ impl Engine {
         before: &Content,
         after: &Content,
     ) -> Result<Option<Loss>> {
-        const DEPTH: usize = 512;
         let is_victim = |change: &Change| change.agent.is_some() && change.agent.as_ref() != writer;
         let seen = match writer {
             Some(writer) => self.view(writer, file)?.base,
@@ -39,30 +40,93 @@ impl Engine {
         if !before.exists() || seen == Some(before.into()) {
             return Ok(None);
         }
-        // Tracing authors reads the file's history, which a write that only adds lines can do without.
-        let are_text = after.exists() && before.text().and(after.text()).is_some();
-        if are_text && before.line_set().is_subset(&after.line_set()) {
+        let seen = seen.and_then(|seen| seen.version);
+        match self.dropped_lines(file, is_victim, seen, before, after)? {
+            None => self.reversed_deletion(file, is_victim, seen, before, after),
+            loss => Ok(loss),
+        }
+    }
+
+    /// A person may save a file while an agent's command runs, which passes for the agent's own
+    /// change. These are such lines, since it read the file, that its whole write would drop.
+    pub(super) fn find_unread_loss(
+        &mut self,
+        file: &File,
+        writer: &AgentId,
+        before: &Content,
+        after: &Content,
+    ) -> Result<Option<Loss>> {
+        let Some(read_at) = self.store.view(writer, file)?.read_at else { return Ok(None) };
+        let is_unread =
+            |change: &Change| change.kind == ChangeKind::Shell && change.before.is_some();
+        let since = Filter { agents: vec![writer.clone()], ..Filter::applied(file, read_at) };
+        if !self.store.changes(&since)?.iter().any(is_unread) {
             return Ok(None);
         }
-        let difference = self.attribute(file, after, before, DEPTH)?;
-        if !difference.additions().iter().any(is_victim) {
-            return Ok(None);
-        }
-        // By the time that a change is seen, a commit or a checkout may have moved HEAD on.
+        let is_victim = |change: &Change| {
+            change.id > read_at && is_unread(change) && change.agent.as_ref() == Some(writer)
+        };
+        let loss = self.dropped_lines(file, is_victim, None, before, after)?;
+        Ok(loss.map(|loss| Loss { victims: [None].into(), ..loss }))
+    }
+
+    /// By the time that a change is seen, a commit or a checkout may have moved HEAD on.
+    fn last_commits(&mut self, file: &File) -> [Content; 2] {
         let root = self.trees.root(file.tree);
-        let commits = ["HEAD", "HEAD@{1}"]
-            .map(|commit| self.host.committed(root, &file.path, Revision::Commit(commit)));
+        ["HEAD", "HEAD@{1}"]
+            .map(|name| self.host.committed(root, &file.path, Revision::Commit(name)))
+    }
+
+    /// How many of the file's changes must be traced to reach all that its victims wrote.
+    fn victims_depth(&self, file: &File, is_victim: impl Fn(&Change) -> bool) -> Result<usize> {
+        const DEEPEST: usize = 512;
+        let recent = Filter { limit: Some(DEEPEST), ..Filter::applied(file, ChangeId(0)) };
+        let recent = self.store.changes(&recent)?;
+        for arrival in recent.iter().filter(|change| change.before.is_none()) {
+            if self.store.other_end_of_move(file.tree, arrival)?.is_some() {
+                return Ok(DEEPEST);
+            }
+        }
+        Ok(recent.iter().rposition(is_victim).map_or(0, |oldest| oldest + 1))
+    }
+
+    fn dropped_lines(
+        &mut self,
+        file: &File,
+        is_victim: impl Fn(&Change) -> bool,
+        seen: Version,
+        before: &Content,
+        after: &Content,
+    ) -> Result<Option<Loss>> {
+        // Tracing authors reads the file's history, which a write that only adds lines can do without.
+        let (had, has) = (before.line_counts(), after.line_counts());
+        let lacks = |counts: &HashMap<&[u8], usize>, line: &[u8]| counts.get(line) < had.get(line);
+        let are_text = after.exists() && before.text().and(after.text()).is_some();
+        if are_text && !had.keys().any(|line| lacks(&has, line)) {
+            return Ok(None);
+        }
+        let difference =
+            self.attribute(file, after, before, self.victims_depth(file, &is_victim)?)?;
+        if !difference.additions().iter().any(&is_victim) {
+            return Ok(None);
+        }
+        let commits = self.last_commits(file);
         if commits.contains(before) {
             return Ok(None);
         }
-        let seen = self.store.content(seen.and_then(|seen| seen.version))?;
-        let safe: HashSet<_> =
-            [after, &seen].into_iter().chain(&commits).flat_map(Content::lines).collect();
-        let words = skeleton(after.text().unwrap_or_default());
+        let seen = self.store.content(seen)?;
+        let safe = [after, &seen, &commits[0], &commits[1]].map(Content::line_counts);
+        let words = [before, after].map(|content| skeleton(content.text().unwrap_or_default()));
         // A formatter moves an agent's words about without losing them.
-        let is_lost = |line: &[u8]| !safe.contains(line) && !words.contains_str(skeleton(line));
-        let lost = difference.additions_where(is_lost);
-        let lost: Vec<_> = lost.into_iter().filter(is_victim).collect();
+        let has_lost_words = |line: &[u8]| {
+            let line = skeleton(line);
+            let count = |words: &Vec<u8>| words.find_iter(&line).count();
+            !line.is_empty() && count(&words[1]) < count(&words[0])
+        };
+        let mut lost = difference.additions_where(|change, line| {
+            is_victim(change) && safe.iter().all(|safe| lacks(safe, line)) && has_lost_words(line)
+        });
+        lost.retain(&is_victim);
         if lost.is_empty() {
             return Ok(None);
         }
@@ -73,6 +137,52 @@ impl Engine {
         };
         let victims = lost.into_iter().map(|change| change.agent).collect();
         Ok(Some(Loss { victims, from: after.clone(), to }))
+    }
+
+    /// A save from a stale buffer also brings back what the file's last edit only took out.
+    fn reversed_deletion(
+        &mut self,
+        file: &File,
+        is_victim: impl Fn(&Change) -> bool,
+        seen: Version,
+        before: &Content,
+        after: &Content,
+    ) -> Result<Option<Loss>> {
+        let last = Filter { limit: Some(1), ..Filter::applied(file, ChangeId(0)) };
+        let last = self.store.changes(&last)?.pop().filter(|change| {
+            is_victim(change) && change.kind == ChangeKind::Edit && change.after != seen
+        });
+        let Some(last) = last.filter(|_| after.exists()) else { return Ok(None) };
+        let redone = merge(&self.store.content(last.before)?, after, before).clean();
+        let size = |content: &Content| content.lines().len();
+        let redone = redone.filter(|redone| {
+            size(redone) < size(after)
+                && !is_same_but_for_layout(redone, after)
+                && !self.last_commits(file).contains(before)
+        });
+        Ok(redone.map(|to| Loss { victims: [last.agent].into(), from: after.clone(), to }))
+    }
+
+    /// Keeps an ignored file's bytes, which nothing else has, before a command replaces or removes it.
+    pub(super) fn keep_ignored(&mut self, file: &File, key: &CallKey, tool: &str) -> Result<()> {
+        let content = self.read(file).content;
+        let size = content.bytes().map_or(0, <[u8]>::len);
+        if (1..=limits::KEPT_IGNORED_BYTES).contains(&size) {
+            let (agent, call) = (Some(key.agent.clone()), Some(key.id.clone()));
+            let author = Author { kind: ChangeKind::Buried, agent, call, tool: Some(tool.into()) };
+            let id = self.journal(file, author, &Content::ABSENT, &content, self.now)?.id;
+            // Most are logs, whose loss is nothing to report.
+            self.store.settle(id, "")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn dismiss(&mut self, id: ChangeId) -> Result<Reply> {
+        if self.located(id)?.change.kind.is_applied() {
+            return Err(Error::usage(format!("change {id} is no refused or buried version"))
+                .hint("`mflow log --kept` lists those"));
+        }
+        self.store.settle(id, "").map(|()| Reply::Applied(Applied::default()))
     }
 
     pub(super) fn report_loss(

@@ -28,6 +28,7 @@ mod sweep;
 mod sync;
 mod trace;
 mod trees;
+mod undo;
 mod views;
 mod wording;
 mod write;
@@ -267,6 +268,12 @@ impl Engine {
         self.room.is_none()
             && self.leases.is_empty()
             && self.agents.values().all(|agent| agent.process.is_none())
+    }
+
+    /// Whether some client would hear of the next commit.
+    pub fn is_awaited(&self) -> bool {
+        let follows = |parked: &Parked| matches!(parked, Parked::Events(_) | Parked::Room);
+        !self.replies.is_empty() || self.parked.values().any(follows)
     }
 
     /// Saves what has happened, and only then hands over the replies that announce it.

@@ -31,12 +31,19 @@ impl Backlog {
 
 impl Engine {
     pub(super) fn take_news(&mut self, freshness: Freshness) -> Result<()> {
-        for news in self.host.news(freshness) {
+        let mut all = self.host.news(freshness);
+        // Mentioning a removed worktree's files would have it count as watched again.
+        all.sort_by_key(|news| matches!(news, News::Unwatched(_)));
+        for news in all {
             let (root, paths) = match news {
                 News::Changed(root, path) => (root, vec![path]),
                 News::Gone(root, path) => {
                     let folder = File { tree: self.tree(&root), path };
                     (root, self.store.files_below(&folder)?)
+                }
+                News::Unwatched(root) => {
+                    self.watch_anew(&root);
+                    continue;
                 }
                 News::Scanned(root, scan, listed) => {
                     let top = File { tree: self.tree(&root), path: RepoPath::default() };

@@ -1,18 +1,19 @@
 //! Changes that the coordinator makes on request: a patch, an undo or a restore.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use mflow_protocol::{
-    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, EventKind, FilePatch,
-    LeaseId, LeaseKind, Reply, RepoPath, Result, Rewrite, Selection, limits, text,
+    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Error, EventKind, FilePatch,
+    LeaseId, LeaseKind, Reply, RepoPath, Result, Rewrite, limits,
 };
 
 use super::calls::CallKey;
 use super::leases::{Job, Lease, Purpose};
 use super::sweep::gate;
 use super::trees::file_region;
-use super::write::Write;
-use super::{Client, Engine, Parked, Revision, wording};
+use super::undo::Undoing;
+use super::write::{Write, with_executable};
+use super::{Client, Engine, Parked, wording};
 use crate::store::{Author, File, Filter};
 use crate::text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
@@ -24,7 +25,7 @@ pub struct Rewriting {
 
 enum Work {
     Patch { tool: String, patch: Vec<FilePatch> },
-    Undo { tree: u32, changes: Vec<Change>, left_out: Vec<String> },
+    Undo(Undoing),
     Restore { change: ChangeId, force: bool },
 }
 
@@ -68,8 +69,12 @@ impl Engine {
                 if selection.changes.is_empty() && self.agents.contains_key(&agent) {
                     selection.agent.get_or_insert_with(|| agent.as_str().to_owned());
                 }
-                self.plan_undo(&selection)?
+                let undoing = self.plan_undo(&selection)?;
+                let file = |change: &Change| File { tree: undoing.tree, path: change.path.clone() };
+                let files = undoing.changes.iter().map(file).collect();
+                (Work::Undo(undoing), files)
             }
+            Rewrite::Dismiss(change) => return self.dismiss(change).map(Some),
             Rewrite::Restore { change, force } => {
                 (Work::Restore { change, force }, vec![self.located(change)?.file])
             }
@@ -102,79 +107,6 @@ impl Engine {
         (Work::Patch { tool, patch }, files)
     }
 
-    fn plan_undo(&mut self, selection: &Selection) -> Result<(Work, Vec<File>)> {
-        let filter = Filter { kept: Some(false), ..self.filter(selection)? };
-        let mut changes = self.store.changes(&filter)?;
-        // Picked by position, an undo is undone. Picked by author or path, it stays, or the second
-        // `undo --agent` would bring back what the first took out.
-        let is_by_position = selection.last.is_some() || !selection.changes.is_empty();
-        changes.retain(|change| {
-            !change.settled && (is_by_position || change.kind != ChangeKind::Undo)
-        });
-        let mut left_out = Vec::new();
-        let paths = |changes: &[Change]| {
-            text::some_of(changes.iter().map(|change| &change.path).collect::<BTreeSet<_>>())
-        };
-        let followed: Vec<_> = changes
-            .extract_if(.., |change| {
-                !is_by_position && self.only_followed_head(filter.tree, change)
-            })
-            .collect();
-        left_out.extend((!followed.is_empty()).then(|| {
-            format!(
-                "Not covered: {} only followed HEAD, as in a merge or a checkout.",
-                paths(&followed)
-            )
-        }));
-        let Some(oldest) = changes.last() else {
-            return Err(Error::new(Code::Incomplete, "there is nothing to undo")
-                .hint("`mflow log` shows what is on record, and what is undone already"));
-        };
-        let by_commands: Vec<_> =
-            changes.iter().filter(|change| change.kind == ChangeKind::Shell).cloned().collect();
-        if !by_commands.is_empty() {
-            left_out.push(format!("{} changed while a command ran, which may have been someone else's doing; `mflow undo --last 1` takes this undo back.", paths(&by_commands)));
-            left_out.push("Not covered: what shell commands did to ignored files, to git, or outside the worktree.".to_owned());
-        }
-        if !filter.agents.is_empty() {
-            let since = Filter {
-                tree: filter.tree,
-                after: oldest.id,
-                kept: Some(false),
-                limit: Some(limits::PAGE),
-                ..Filter::default()
-            };
-            let mut unknown = self.store.changes(&since)?;
-            unknown.retain(|change| change.agent.is_none());
-            left_out.extend((!unknown.is_empty()).then(|| {
-                format!("Not covered: changes by an unknown author to {}.", paths(&unknown))
-            }));
-        }
-        let files = changes
-            .iter()
-            .map(|change| File { tree: filter.tree, path: change.path.clone() })
-            .collect();
-        Ok((Work::Undo { tree: filter.tree, changes, left_out }, files))
-    }
-
-    /// Whether a command took the file from an earlier HEAD's version to the present one's.
-    fn only_followed_head(&mut self, tree: u32, change: &Change) -> bool {
-        const EARLIER_HEADS: usize = 4;
-        let mut version_at = |moves_ago: usize| {
-            self.host
-                .committed(
-                    self.trees.root(tree),
-                    &change.path,
-                    Revision::Commit(&format!("HEAD@{{{moves_ago}}}")),
-                )
-                .version()
-        };
-        change.kind == ChangeKind::Shell
-            && change.after.is_some()
-            && version_at(0) == change.after
-            && (1..=EARLIER_HEADS).any(|moves_ago| version_at(moves_ago) == change.before)
-    }
-
     pub(super) fn rewrite_granted(&mut self, id: LeaseId, rewriting: Rewriting) -> Result<Reply> {
         let applied = self.carry_out(id, rewriting);
         self.end_lease(id, EventKind::LockReleased, None)?;
@@ -189,7 +121,7 @@ impl Engine {
                 let notes = self.draft_patch(&key, &tool, &patch, &mut draft)?;
                 (ChangeKind::Edit, tool, notes)
             }
-            Work::Undo { tree, changes, left_out } => {
+            Work::Undo(Undoing { tree, changes, left_out }) => {
                 self.draft_undo(&key.agent, tree, &changes, &mut draft)?;
                 (ChangeKind::Undo, "undo".to_owned(), left_out)
             }
@@ -280,8 +212,7 @@ impl Engine {
                 return refuse(&file.path, "exists already");
             }
             FilePatch::Add { content, executable, .. } => {
-                (write.after, write.mode) =
-                    (content.as_str().into(), with_executable(mode, *executable))
+                (write.after, write.mode) = (content.as_str().into(), new_mode(mode, *executable))
             }
             FilePatch::Edit { replacements, .. } if write.after.exists() => {
                 let Some(bytes) = write.after.bytes() else {
@@ -304,7 +235,7 @@ impl Engine {
             }
             FilePatch::Update { move_to, hunks, executable, .. } => {
                 (write.after, write.mode) =
-                    (patched(&write.after, hunks)?, with_executable(mode, *executable));
+                    (patched(&write.after, hunks)?, new_mode(mode, *executable));
                 if let Some(destination) =
                     move_to.as_ref().map(|place| self.file(place)).filter(|to| *to != file)
                 {
@@ -376,8 +307,6 @@ impl Engine {
 }
 
 /// `None` where the mode is to stay as it is.
-fn with_executable(mode: Option<u32>, executable: Option<bool>) -> Option<u32> {
-    let known = mode.unwrap_or(0o644);
-    let wanted = if executable? { known | ((known & 0o444) >> 2) } else { known & !0o111 };
-    (wanted != known).then_some(wanted)
+fn new_mode(mode: Option<u32>, executable: Option<bool>) -> Option<u32> {
+    Some(with_executable(mode, executable?)).filter(|wanted| *wanted != mode.unwrap_or(0o644))
 }

@@ -46,7 +46,7 @@ impl Engine {
     pub(super) fn is_shared(&mut self, tree: u32, path: &RepoPath) -> bool {
         let is_env =
             path.as_str().split('/').any(|name| name.to_ascii_lowercase().starts_with(".env"));
-        path.is_root() || !(is_env || self.host.is_ignored(self.trees.root(tree), path))
+        path.is_root() || (!is_env && self.host.may_share(self.trees.root(tree), path))
     }
 
     /// Asks for, renews or narrows a lease in the room. Says whether it belongs there.

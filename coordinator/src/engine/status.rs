@@ -109,11 +109,8 @@ impl Engine {
         let busy_since = recent
             .filter(|began| self.now.since(*began) < 60 * MINUTE)
             .fold(self.now, Timestamp::min);
-        self.store.prune(
-            self.retention,
-            self.now,
-            busy_since,
-            &self.agents.keys().collect::<Vec<_>>(),
-        )
+        let live = self.agents.keys().map(|agent| self.family(agent.clone()));
+        let live = live.collect::<Result<Vec<_>>>()?.concat();
+        self.store.prune(self.retention, self.now, busy_since, &live.iter().collect::<Vec<_>>())
     }
 }

@@ -241,7 +241,7 @@ impl Engine {
                 difference.changes()
             } else {
                 let [staged, old] = [&index, &committed].map(Content::line_set);
-                difference.additions_where(|line| staged.contains(line) && !old.contains(line))
+                difference.additions_where(|_, line| staged.contains(line) && !old.contains(line))
             };
             changes.retain(|change| {
                 change.agent.as_ref().is_some_and(|author| others.contains(author))

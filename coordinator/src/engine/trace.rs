@@ -101,7 +101,7 @@ impl Engine {
             if difference.hunks.is_empty() {
                 difference.whole.push((*change).clone());
             } else if let (Some(old), Some(new), None) = (before.text(), after.text(), &source) {
-                let step = Step::new(&change, old, new);
+                let mut step = Step::new(&change, old, new);
                 searches.retain_mut(|(line, search)| {
                     step.follow(search, difference.added.entry(*line).or_default())
                 });
@@ -164,6 +164,9 @@ struct Step<'a> {
     after: Vec<&'a [u8]>,
     /// With whether each only changed layout, and the lines that it added.
     hunks: Vec<(Hunk, bool, Block)>,
+    /// Where it removed each block that has been looked for, so that a block's lines share the search.
+    /// The block is held so that no other can take its address.
+    removals: HashMap<*const Vec<Vec<u8>>, (Block, Option<usize>)>,
 }
 
 impl<'a> Step<'a> {
@@ -178,11 +181,11 @@ impl<'a> Step<'a> {
             (hunk, is_layout, Rc::new(new.iter().map(|line| line.to_vec()).collect()))
         };
         let hunks = hunks(&before, &after).into_iter().map(describe).collect();
-        Self { change, before, after, hunks }
+        Self { change, before, after, hunks, removals: HashMap::new() }
     }
 
     /// Takes a search one change back, and says whether it goes on.
-    fn follow(&self, search: &mut Search, owner: &mut Owner) -> bool {
+    fn follow(&mut self, search: &mut Search, owner: &mut Owner) -> bool {
         const PATIENCE: usize = 64;
         match search {
             Search::At(line) => {
@@ -214,12 +217,14 @@ impl<'a> Step<'a> {
                 true
             }
             Search::Returned { block, offset, patience } => {
-                let found = self.hunks.iter().find_map(|(hunk, ..)| {
-                    let removed = &self.before[hunk.before.clone()];
-                    let start =
-                        removed.windows(block.len()).position(|window| window == &block[..])?;
-                    Some(hunk.before.start + start + *offset)
+                let (_, start) = self.removals.entry(Rc::as_ptr(block)).or_insert_with(|| {
+                    let start = self.hunks.iter().find_map(|(hunk, ..)| {
+                        let mut windows = self.before[hunk.before.clone()].windows(block.len());
+                        Some(hunk.before.start + windows.position(|window| window == &block[..])?)
+                    });
+                    (block.clone(), start)
                 });
+                let found = start.map(|start| start + *offset);
                 *patience -= 1;
                 let goes_on = found.is_some() || *patience > 0;
                 if let Some(line) = found {
@@ -256,11 +261,12 @@ impl Difference {
         self.collect(self.added.values())
     }
 
-    pub fn additions_where(&self, keep: impl Fn(&[u8]) -> bool) -> Vec<Change> {
+    pub fn additions_where(&self, keep: impl Fn(&Change, &[u8]) -> bool) -> Vec<Change> {
         let current = self.current.lines();
-        self.collect(
-            self.added.iter().filter(|(line, _)| keep(current[**line])).map(|(_, owner)| owner),
-        )
+        let is_kept = |(line, owner): &(&usize, &Owner)| {
+            owner.as_ref().is_some_and(|change| keep(change, current[**line]))
+        };
+        self.collect(self.added.iter().filter(is_kept).map(|(_, owner)| owner))
     }
 
     fn collect<'a>(&'a self, owners: impl Iterator<Item = &'a Owner>) -> Vec<Change> {

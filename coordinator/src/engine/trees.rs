@@ -85,6 +85,13 @@ impl Engine {
         tree
     }
 
+    pub(super) fn watch_anew(&mut self, root: &Root) {
+        self.trees.watched.remove(root);
+        if self.host.is_worktree(root) {
+            self.tree(root);
+        }
+    }
+
     pub(super) fn file(&mut self, place: &Place) -> File {
         File { tree: self.tree(&place.root), path: place.path.clone() }
     }

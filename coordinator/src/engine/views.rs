@@ -77,7 +77,8 @@ impl Engine {
                 let meanwhile = self.others_changes(&key.agent, &target.file, open.checked_at)?;
                 view.rivals =
                     meanwhile.iter().map(|change| Known { version: change.after }).collect();
-                view.base = Some(target.checked);
+                (view.base, view.is_partial) = (Some(target.checked), !has_all);
+                view.read_at = Some(open.checked_at);
                 (view.complete_to, view.own_to, view.told) =
                     (open.checked_at, open.checked_at, None);
             }

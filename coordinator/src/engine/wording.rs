@@ -87,10 +87,17 @@ pub fn file_diff(path: &RepoPath, before: &Content, after: &Content) -> String {
         if content.exists() { format!("{prefix}/{path}") } else { "/dev/null".to_owned() }
     };
     let (old, new) = (side("a", before), side("b", after));
+    // Without git's own header, it would pass over a file that has no hunk.
+    let header = match (before.exists(), after.exists()) {
+        (false, _) => format!("diff --git a/{path} b/{path}\nnew file mode 100644\n"),
+        (_, false) => format!("diff --git a/{path} b/{path}\ndeleted file mode 100644\n"),
+        _ => format!("diff --git a/{path} b/{path}\n"),
+    };
     match full_diff(before, after) {
+        Some(diff) if diff.is_empty() => header,
         Some(diff) => format!("--- {old}\n+++ {new}\n{diff}"),
         None if *before == Content::UNKNOWN => format!("{new} changed before mflow had seen it\n"),
-        None => format!("Binary or very large files {old} and {new} differ\n"),
+        None => format!("{header}Binary files {old} and {new} differ\n"),
     }
 }
 
@@ -126,7 +133,7 @@ pub fn stale(
         (_, false) if stale.changes.is_empty() => {
             format!("mflow has no record that you have read {path}.")
         }
-        (_, false) => format!("{path} holds changes by {who}, and you have not read it."),
+        (_, false) => format!("{path} holds changes by {who}, and you have not read all of it."),
     }];
     parts.extend(stale.since.as_ref().map(|since| diff(since, current)));
     parts.extend(kept.map(|id| format!("Your version is kept; `mflow show {id}` prints it.")));
@@ -194,7 +201,7 @@ pub fn lost(
     overlaps: bool,
 ) -> String {
     format!(
-        "A write to {path} by {} removed work by {} that the writer may not have seen, marked + here:\n{}\nIt is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
+        "A write to {path} by {} removed work by {} that the writer may not have seen. This would put it back:\n{}\nIt is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
         name(writer),
         names_of(&loss.victims),
         diff(&loss.from, &loss.to),

@@ -45,6 +45,12 @@ pub struct Finished {
     pub changes: Vec<Change>,
 }
 
+/// The mode of a file that has `mode`, or is new. Whoever may read an executable may run it.
+pub fn with_executable(mode: Option<u32>, is_executable: bool) -> u32 {
+    let mode = mode.unwrap_or(0o644);
+    if is_executable { mode | ((mode & 0o444) >> 2) } else { mode & !0o111 }
+}
+
 impl Engine {
     /// Every file must have just been observed, under a lease.
     pub(super) fn write_all(

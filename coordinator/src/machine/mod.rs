@@ -3,6 +3,7 @@
 mod blobs;
 mod disk;
 mod inbox;
+mod rules;
 mod scan;
 mod tree;
 
@@ -95,6 +96,7 @@ impl Host for Machine {
     }
 
     fn watch(&mut self, root: &Root) {
+        self.trees.retain(|tree| !tree.is_gone);
         self.tree(root);
     }
 
@@ -132,6 +134,10 @@ impl Host for Machine {
         self.tree(root).is_ignored(&path.to_path(), false)
     }
 
+    fn may_share(&mut self, root: &Root, path: &RepoPath) -> bool {
+        self.tree(root).rules.allow_sharing(&path.to_path()) && !self.is_ignored(root, path)
+    }
+
     fn original(&mut self, root: &Root, path: &RepoPath) -> Found {
         self.tree(root).original(path)
     }
@@ -140,8 +146,13 @@ impl Host for Machine {
         self.tree(root).committed(path, revision)
     }
 
-    fn committed_files(&mut self, root: &Root, paths: &[RepoPath]) -> BTreeMap<RepoPath, Found> {
-        self.tree(root).committed_files(paths)
+    fn committed_files(
+        &mut self,
+        root: &Root,
+        paths: &[RepoPath],
+        commit: &str,
+    ) -> BTreeMap<RepoPath, Found> {
+        self.tree(root).committed_files(paths, commit)
     }
 
     fn committed_history(&mut self, root: &Root, path: &RepoPath) -> Vec<Content> {
@@ -156,18 +167,11 @@ impl Host for Machine {
     }
 
     fn git_activity(&mut self, root: &Root) -> GitActivity {
-        const SIGNS: [&str; 7] = [
-            "index.lock",
-            "MERGE_HEAD",
-            "CHERRY_PICK_HEAD",
-            "REVERT_HEAD",
-            "rebase-merge",
-            "rebase-apply",
-            "sequencer",
-        ];
-        let folder = crate::worktree::git_dir(&root.to_path());
+        let top = root.to_path();
+        let folder = crate::worktree::git_dir(&top);
         GitActivity {
-            is_under_way: SIGNS.iter().any(|sign| folder.join(sign).exists()),
+            is_under_way: folder.join("index.lock").exists()
+                || crate::git::operation(&top).is_some(),
             wrote_index_at: folder
                 .join("index")
                 .metadata()

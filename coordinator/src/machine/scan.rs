@@ -3,26 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ignore::WalkBuilder;
 use mflow_protocol::{RepoPath, limits};
 use notify::RecursiveMode;
 
 use super::inbox::Inbox;
+use super::rules::Rules;
 use crate::git::Git;
 use crate::os;
-
-pub const IGNORE_FILES: [&str; 2] = [".gitignore", ".mflowignore"];
-
-/// The rules of git, in a plain folder too, and `.mflowignore`.
-pub fn walker(from: &Path, is_git: bool) -> WalkBuilder {
-    let mut walker = WalkBuilder::new(from);
-    walker
-        .hidden(false)
-        .ignore(false)
-        .require_git(is_git)
-        .add_custom_ignore_filename(IGNORE_FILES[1]);
-    walker
-}
 
 #[derive(Default)]
 pub struct Walked {
@@ -33,12 +20,12 @@ pub struct Walked {
 }
 
 /// Watches `from` and the folders below it, each before it is listed, so that nothing slips between.
-pub fn walk(inbox: &Inbox, top: &Path, from: &Path, is_git: bool, lists_files: bool) -> Walked {
+pub fn walk(inbox: &Inbox, top: &Path, from: &Path, lists_files: bool) -> Walked {
     let mut walked = Walked { is_watched: true, ..Walked::default() };
     if !os::WATCHES_SINGLE_FOLDERS && from == top {
         walked.is_watched = inbox.watch(top, RecursiveMode::Recursive);
     }
-    let mut rules = walker(top, is_git).build_matchers().remove(0);
+    let mut rules = Rules::new(top);
     let mut folders = vec![from.to_owned()];
     while let Some(folder) = folders.pop() {
         if folder != top && folder.join(".git").exists() {
@@ -58,7 +45,7 @@ pub fn walk(inbox: &Inbox, top: &Path, from: &Path, is_git: bool, lists_files: b
             let path = entry.path();
             let relative = path.strip_prefix(top).unwrap_or(&path);
             if entry.file_name() != ".git"
-                && !rules.matched(relative, kind.is_dir()).is_ignore()
+                && !rules.ignore(relative, kind.is_dir())
                 && relative != ".mflow/state"
             {
                 if kind.is_dir() { &mut folders } else { &mut walked.files }.push(path);
@@ -79,7 +66,7 @@ pub struct Scanned {
 
 /// `since` is the commit that was checked out at an earlier scan.
 pub fn scan(inbox: &Inbox, top: &Path, is_git: bool, since: Option<&str>) -> Scanned {
-    let mut walked = walk(inbox, top, top, is_git, !is_git);
+    let mut walked = walk(inbox, top, top, !is_git);
     let git = Git::new(top);
     let head = is_git.then(|| git.resolve("HEAD")).flatten();
     let relative = |path: PathBuf| RepoPath::from_relative(path.strip_prefix(top).ok()?).ok();
@@ -95,8 +82,8 @@ pub fn scan(inbox: &Inbox, top: &Path, is_git: bool, since: Option<&str>) -> Sca
         paths.extend(git.changed_between(since, head));
     }
 
-    let mut rules = walker(top, is_git).build_matchers().remove(0);
-    paths.retain(|path| !rules.matched(path.to_path(), false).is_ignore());
+    let mut rules = Rules::new(top);
+    paths.retain(|path| !rules.ignore(&path.to_path(), false));
     let mut sized: Vec<_> = paths
         .into_iter()
         .map(|path| {

@@ -1,16 +1,16 @@
 //! One watched worktree: turns paths from the inbox into news, and knows what its files once held.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ignore::IncrementalIgnore;
 use mflow_protocol::{Error, RepoPath, Root};
 
 use super::blobs::Blobs;
 use super::inbox::{Inbox, lock};
-use super::scan::{self, IGNORE_FILES, Scanned};
+use super::rules::{IGNORE_FILES, Rules};
+use super::scan::{self, Scanned};
 use crate::engine::{Found, Freshness, News, Revision, Scan};
 use crate::files::{TEMPORARY_PREFIX, shown};
 use crate::git::{Entry, Git};
@@ -21,8 +21,10 @@ pub struct Tree {
     pub top: PathBuf,
     /// Absent in a plain folder.
     pub git: Option<Git>,
+    /// Its folder was removed, and the watches with it. Another may have taken its place.
+    pub is_gone: bool,
     inbox: Inbox,
-    rules: IncrementalIgnore,
+    pub rules: Rules,
     nested: Vec<PathBuf>,
     is_watched: bool,
     git_problem: Option<Error>,
@@ -49,7 +51,8 @@ impl Tree {
         let git = top.join(".git").exists().then(|| Git::new(&top));
         let mut tree = Self {
             root: root.clone(),
-            rules: scan::walker(&top, git.is_some()).build_matchers().remove(0),
+            rules: Rules::new(&top),
+            is_gone: !top.is_dir(),
             top,
             git,
             inbox,
@@ -121,7 +124,7 @@ impl Tree {
         };
         relative.iter().any(is_private)
             || relative.starts_with(".mflow/state")
-            || self.rules.matched(relative, is_folder).is_ignore()
+            || self.rules.ignore(relative, is_folder)
     }
 
     pub fn is_nested(&self, relative: &Path) -> bool {
@@ -130,8 +133,11 @@ impl Tree {
 
     pub fn interpret(&mut self, path: &Path, may_be_folder: bool, news: &mut Vec<News>) {
         let Ok(relative) = path.strip_prefix(&self.top) else { return };
+        if path == self.top && may_be_folder && !std::mem::replace(&mut self.is_gone, true) {
+            news.push(News::Unwatched(self.root.clone()));
+        }
         if IGNORE_FILES.iter().any(|name| path.ends_with(name)) {
-            self.rules = scan::walker(&self.top, self.git.is_some()).build_matchers().remove(0);
+            self.rules = Rules::new(&self.top);
             self.needs_scan = true;
         }
         if let Some(folder) =
@@ -147,7 +153,7 @@ impl Tree {
         }
         let mut changed = vec![name.clone()];
         if is_folder {
-            let walked = scan::walk(&self.inbox, &self.top, path, self.git.is_some(), true);
+            let walked = scan::walk(&self.inbox, &self.top, path, true);
             self.is_watched &= walked.is_watched;
             self.nested.extend(walked.nested);
             changed.extend(walked.files.iter().filter_map(|file| {
@@ -215,11 +221,10 @@ impl Tree {
     pub fn committed_files(
         &mut self,
         paths: &[RepoPath],
-    ) -> std::collections::BTreeMap<RepoPath, Found> {
-        let entries = self.git.as_ref().map(|git| git.head_entries(paths)).unwrap_or_default();
-        let wanted =
-            entries.into_iter().filter(|entry| entry.is_file() && paths.contains(&entry.path));
-        wanted.map(|entry| (entry.path.clone(), self.found(&entry))).collect()
+        commit: &str,
+    ) -> BTreeMap<RepoPath, Found> {
+        let entries = self.git.as_ref().map(|git| git.files(commit, paths)).unwrap_or_default();
+        entries.into_iter().map(|entry| (entry.path.clone(), self.found(&entry))).collect()
     }
 
     fn found(&mut self, entry: &Entry) -> Found {
@@ -246,6 +251,6 @@ impl Tree {
             Error::unavailable(format!("not all of {} can be watched, so scripts' writes are found by scanning, later", shown(&self.top)))
                 .hint("raise fs.inotify.max_user_watches and max_user_instances, or list large folders in .mflowignore")
         });
-        unwatched.into_iter().chain(self.git_problem.clone())
+        unwatched.into_iter().chain(self.git_problem.clone()).chain(self.rules.problems())
     }
 }

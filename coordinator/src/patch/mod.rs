@@ -19,7 +19,9 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch<String>>> {
     let is_envelope = patch.lines().any(is_envelope)
         || patch.trim_start().lines().next().is_some_and(envelope::is_begin);
     let files = if is_envelope { envelope::parse(&mut lines) } else { unified::parse(&mut lines) }?;
-    if files.is_empty() {
+    if files.is_empty() && patch.contains('\0') {
+        return Err(Error::usage("the patch is not UTF-8 text").hint("save it as UTF-8"));
+    } else if files.is_empty() {
         return Err(Error::usage("the patch changes no file")
             .hint("give a unified diff, or a text from `*** Begin Patch` to `*** End Patch`"));
     }

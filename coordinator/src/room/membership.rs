@@ -8,8 +8,8 @@ use mflow_relay::client::{Access, Address};
 use serde::{Deserialize, Serialize};
 
 use super::{Identity, Keys, MemberId, Secret};
-use crate::config::syntax_error;
-use crate::files::{failed, read_settings, remove_if_present, replace};
+use crate::files::{failed, remove_if_present, replace};
+use crate::record;
 use crate::worktree::StateDir;
 
 const FILE: &str = "room.json";
@@ -42,7 +42,13 @@ impl Invite {
         let invalid = |why: &str| {
             Error::usage(why).hint("ask a member to run `mflow invite`, and paste all of it")
         };
-        let (_, rest) = text.split_once(PREFIX).ok_or_else(|| invalid("that is not an invite"))?;
+        let (_, rest) = text.split_once(PREFIX).ok_or_else(|| {
+            let formats = text.split("mflow").filter_map(|rest| rest.split_once(':'));
+            match formats.filter_map(|(format, _)| format.parse::<u32>().ok()).max() {
+                Some(2..) => Error::new(Code::Upgrade, "that invite is from a newer mflow"),
+                _ => invalid("that is not an invite"),
+            }
+        })?;
         let code: String = rest
             .chars()
             .filter(|c| !c.is_whitespace())
@@ -75,6 +81,9 @@ pub struct Membership {
     /// The branch whose files it syncs.
     pub sync: Option<String>,
     seed: u64,
+    /// The secrets that this room had before.
+    #[serde(default)]
+    retired: Vec<Secret>,
 }
 
 impl Membership {
@@ -92,32 +101,31 @@ impl Membership {
             person,
             sync: None,
             seed: rand::random(),
+            retired: Vec::new(),
         })
     }
 
     /// Keeps the place, and the leases, that `earlier` had.
     #[must_use]
     pub fn succeeding(self, earlier: Option<&Self>) -> Self {
-        Self { seed: earlier.map_or(self.seed, |earlier| earlier.seed), ..self }
+        let same = earlier.iter().filter(|earlier| earlier.invite.room == self.invite.room);
+        let secrets = same.flat_map(|same| same.retired.iter().chain([&same.invite.secret]));
+        let retired = secrets.filter(|secret| **secret != self.invite.secret).cloned().collect();
+        Self { seed: earlier.map_or(self.seed, |earlier| earlier.seed), retired, ..self }
+    }
+
+    pub fn has_retired(&self, secret: &Secret) -> bool {
+        self.retired.contains(secret)
     }
 
     pub fn load(state: &StateDir) -> Result<Option<Self>> {
-        let path = state.file(FILE);
-        // The parser's own message could quote the secret.
-        let damaged = |error: serde_json::Error| {
-            syntax_error(&path, error.line(), "it is damaged")
-                .hint("run `mflow leave`, then join again")
-        };
-        read_settings(&path)?.map(|text| serde_json::from_str(&text).map_err(damaged)).transpose()
+        record::read(&state.file(FILE), "run `mflow leave`, then join again")
     }
 
     pub fn save(&self, state: &StateDir) -> Result<()> {
-        let (path, json) = (
-            state.file(FILE),
-            serde_json::to_vec(self).map_err(|error| Error::usage(error.to_string()))?,
-        );
+        let path = state.file(FILE);
         state.create()?;
-        replace(&path, &json, Some(0o600))
+        replace(&path, record::to_text(self).as_bytes(), Some(0o600))
             .map_err(|error| failed(Code::Unavailable, "write", &path, &error))
     }
 

@@ -33,8 +33,8 @@ impl Store {
         };
         let size = zstd::zstd_safe::get_frame_content_size(&data).ok().flatten().unwrap_or(0);
         let size = usize::try_from(size).unwrap_or(0).min(limits::KEPT_FILE_BYTES);
-        let content =
-            Content::new(zstd::bulk::decompress(&data, size).map_err(|error| corrupt(&error))?);
+        let bytes = self.decompressor.borrow_mut().decompress(&data, size);
+        let content = Content::new(bytes.map_err(|error| corrupt(&error))?);
         if content.version() != version {
             return Err(corrupt(&format_args!("version {hash} has other bytes")));
         }

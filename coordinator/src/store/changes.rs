@@ -68,12 +68,13 @@ impl Filter {
         }
     }
 
-    fn to_sql(&self) -> (String, Vec<Value>) {
+    /// `by_id` has the rows walked in their order, whatever the paths.
+    fn to_sql(&self, by_id: bool) -> (String, Vec<Value>) {
         let number = |id: ChangeId| Value::Integer(i64::try_from(id.0).unwrap_or(i64::MAX));
         let text = |text: &str| Value::Text(text.to_owned());
         let any = |each: &str, count| format!("({})", vec![each; count].join(" OR "));
         // `+` stops SQLite from walking a whole worktree's index when the id is the better guide.
-        let by_path = self.file.is_some() || !self.within.is_empty();
+        let by_path = self.file.is_some() || !(self.within.is_empty() || by_id);
         let mut conditions = vec![
             if by_path { "tree = ?" } else { "+tree = ?" }.to_owned(),
             "id > ? AND id < ?".into(),
@@ -171,15 +172,30 @@ impl Store {
 
     /// Newest first.
     pub fn changes(&self, filter: &Filter) -> Result<Vec<Change>> {
-        let (conditions, mut values) = filter.to_sql();
+        let (conditions, mut values) = filter.to_sql(self.is_crowded(filter)?);
         values.push(filter.limit.and_then(|limit| i64::try_from(limit).ok()).unwrap_or(-1).into());
         let sql =
             format!("SELECT {COLUMNS} FROM changes WHERE {conditions} ORDER BY id DESC LIMIT ?");
         self.rows(&sql, params_from_iter(values), read_change)
     }
 
+    /// Whether its folders hold so many changes that sorting them costs more than a walk by id.
+    fn is_crowded(&self, filter: &Filter) -> Result<bool> {
+        const MANY: u64 = 1024;
+        if filter.within.is_empty() {
+            return Ok(false);
+        }
+        let within =
+            Filter { tree: filter.tree, within: filter.within.clone(), ..Filter::default() };
+        let (conditions, values) = within.to_sql(false);
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT 1 FROM changes INDEXED BY changes_by_file WHERE {conditions} LIMIT {MANY})"
+        );
+        Ok(self.number(&sql, params_from_iter(values))? == MANY)
+    }
+
     pub fn changed_paths(&self, filter: &Filter) -> Result<Vec<RepoPath>> {
-        let (conditions, values) = filter.to_sql();
+        let (conditions, values) = filter.to_sql(false);
         let sql = format!("SELECT DISTINCT path FROM changes WHERE {conditions} ORDER BY +path");
         self.rows(&sql, params_from_iter(values), |row| named_at(row, 0))
     }

@@ -24,6 +24,10 @@ pub struct View {
     pub rivals: Vec<Known>,
     /// The base holds every change up to here.
     pub complete_to: ChangeId,
+    /// The journal's position at the read that set the base.
+    pub read_at: Option<ChangeId>,
+    /// The base is a version of which it has read only a part.
+    pub is_partial: bool,
     /// The base holds the agent's own changes up to here.
     pub own_to: ChangeId,
     /// The version up to which notes have told it of others' changes.

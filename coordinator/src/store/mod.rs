@@ -9,6 +9,7 @@ mod files;
 mod prune;
 mod state;
 
+use std::cell::RefCell;
 use std::path::Path;
 
 use mflow_protocol::{ChangeId, Code, Error, EventId, Hash, RepoPath, Result, Version};
@@ -33,6 +34,7 @@ pub struct File {
 pub struct Store {
     db: Connection,
     compressor: zstd::bulk::Compressor<'static>,
+    decompressor: RefCell<zstd::bulk::Decompressor<'static>>,
     last_change: ChangeId,
     last_event: EventId,
 }
@@ -48,10 +50,11 @@ impl Store {
 
     fn prepare(db: Connection) -> Result<Self> {
         db.set_prepared_statement_cache_capacity(64);
+        // One process uses the store, so SQLite can skip its file locks and shared memory, if it
+        // is told before it first reads.
+        db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
         // The OS caches the file too, so 512 KiB here is plenty.
         db.pragma_update(None, "cache_size", -512).map_err(failure)?;
-        // One process uses the store, so SQLite can skip its file locks and shared memory.
-        db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
         let format: u32 =
             db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
         if format > FORMAT {
@@ -69,7 +72,13 @@ impl Store {
                 .map_err(failure)?;
         }
         let compressor = zstd::bulk::Compressor::new(1).expect("1 is a valid zstd level");
-        let mut store = Self { db, compressor, last_change: ChangeId(0), last_event: EventId(0) };
+        let mut store = Self {
+            db,
+            compressor,
+            decompressor: RefCell::default(),
+            last_change: ChangeId(0),
+            last_event: EventId(0),
+        };
         store.roll_back()?;
         Ok(store)
     }
@@ -141,6 +150,10 @@ pub fn failure(error: rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => corrupt(&error),
         _ if is_unreadable => corrupt(&error),
+        // A caller's number that SQLite can't hold is no fault of the store.
+        None if matches!(error, rusqlite::Error::ToSqlConversionFailure(_)) => {
+            Error::usage("that number is too large")
+        }
         Some(ErrorCode::DiskFull) => {
             Error::new(Code::Storage, "the disk that holds mflow's store is full")
                 .hint("free some space")

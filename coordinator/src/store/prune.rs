@@ -32,9 +32,23 @@ impl Default for Retention {
 const PRUNABLE: &str =
     "NOT (kind = 'buried' AND settled_by IS NULL) AND id < (SELECT max(id) FROM changes)";
 
+/// What no pruning can free doesn't count against the limit.
+const LAST_VERSIONS_SIZE: &str = "SELECT sum(length(data)) FROM blobs
+    WHERE id IN (SELECT blob FROM versions WHERE hash IN (SELECT version FROM heads))";
+
+/// `commit`, `undo` and the git guard trace a live agent's lines through these rows.
+const TRACED: &str = "SELECT later.id FROM (
+        SELECT tree, path, min(id) AS first FROM changes
+        WHERE kind = 'edit' AND agent IN (SELECT value FROM json_each(?2)) GROUP BY tree, path
+    ) AS edited JOIN changes AS later ON later.id IN (
+        SELECT id FROM changes WHERE tree = edited.tree AND path = edited.path AND id >= edited.first
+        ORDER BY id DESC LIMIT ?3
+    )";
+
 impl Store {
     /// Drops the oldest changes, and the content that nothing needs any more. What happened since
-    /// `busy_since` stays, and so do each file's last version and the bases of `live` agents.
+    /// `busy_since` stays, and so do each file's last version, the bases of `live` agents, and the
+    /// history of each file since one of them first edited it.
     pub fn prune(
         &self,
         retention: Retention,
@@ -45,7 +59,10 @@ impl Store {
         let too_old =
             now.0.saturating_sub(u64::try_from(retention.age.as_millis()).unwrap_or(u64::MAX));
         let mut cutoff = too_old;
-        let size = self.size()?;
+        let mut size = self.size()?;
+        if size > retention.bytes {
+            size = size.saturating_sub(self.number(LAST_VERSIONS_SIZE, [])?);
+        }
         if size > retention.bytes {
             // Going well below the limit keeps pruning rare.
             let span = self.number("SELECT max(id) - min(id) FROM changes", [])?;
@@ -63,7 +80,10 @@ impl Store {
             return Ok(());
         }
         let live = to_json(&live);
-        self.write(&format!("DELETE FROM changes WHERE time < ?1 AND {PRUNABLE}"), [cutoff])?;
+        self.write(
+            &format!("DELETE FROM changes WHERE time < ?1 AND {PRUNABLE} AND id NOT IN ({TRACED})"),
+            params![cutoff, live, limits::TRACED_CHANGES],
+        )?;
         self.write(
             "DELETE FROM views WHERE time < ?1 AND agent NOT IN (SELECT value FROM json_each(?2))",
             params![too_old, live],
@@ -142,6 +162,22 @@ mod tests {
         for change in store.changes(&Filter { tree: 1, ..Filter::default() }).unwrap() {
             assert!(store.content(change.before).unwrap().bytes().is_some(), "{change:?}");
         }
+    }
+
+    #[test]
+    fn a_live_agents_edit_and_what_followed_it_outlast_the_size_limit() {
+        let (store, file, _) = filled();
+        let agent: AgentId = "writer".parse().unwrap();
+        let author =
+            Author { kind: ChangeKind::Edit, agent: Some(agent.clone()), ..Author::UNKNOWN };
+        store.reattribute(ChangeId(50), &author).unwrap();
+
+        let now = Timestamp(200_000);
+        store.prune(Retention::new(1, 30), now, now, &[&agent]).unwrap();
+
+        let kept = store.changes(&Filter::applied(&file, ChangeId(0))).unwrap();
+        assert_eq!((kept.len(), kept[149].id), (150, ChangeId(50)));
+        assert!(store.content(kept[149].before).unwrap().bytes().is_some());
     }
 
     #[test]

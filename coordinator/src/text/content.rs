@@ -1,6 +1,6 @@
 //! One version of a file.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
@@ -54,6 +54,12 @@ impl Content {
 
     pub fn line_set(&self) -> HashSet<&[u8]> {
         self.lines().into_iter().collect()
+    }
+
+    pub fn line_counts(&self) -> HashMap<&[u8], usize> {
+        let mut counts = HashMap::new();
+        self.lines().into_iter().for_each(|line| *counts.entry(line).or_default() += 1);
+        counts
     }
 
     /// The bytes, unless git would call them binary.

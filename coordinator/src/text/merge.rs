@@ -3,10 +3,9 @@
 //! It gives what `git merge-file` gives wherever that is clean. It also joins changes that only
 //! touch, and keeps both of two insertions at one point, since agents append to the same lists.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
-use super::{Content, hunks, lines, skeleton};
+use super::{Content, hunks, lines};
 
 type Line<'a> = &'a [u8];
 
@@ -149,23 +148,20 @@ fn join<'a>(base: &[Line<'a>], span: &Range<usize>, group: &[Edit<'a>]) -> Optio
     if crosses && ours.is_empty() != theirs.is_empty() {
         return None;
     }
-    // Lines that both sides added appear once.
-    let (yielding, repeated): (Side, HashSet<Line<'_>>) = if is_subsequence(&theirs, &ours) {
-        (Side::Theirs, theirs.into_iter().collect())
-    } else if is_subsequence(&ours, &theirs) {
-        (Side::Ours, ours.into_iter().collect())
-    } else if crosses {
-        return None;
+    // What one side inserted or rewrote may be part of the other's, and then appears once. Lines
+    // that merely look alike, in two new functions or in place of two neighbours, are both kept.
+    let is_within = |side, part: &[Line<'_>], whole: &[Line<'_>]| {
+        (crosses || of(side).all(|edit| edit.range.is_empty())) && is_subsequence(part, whole)
+    };
+    let yielding = if is_within(Side::Theirs, &theirs, &ours) {
+        Side::Theirs
+    } else if is_within(Side::Ours, &ours, &theirs) {
+        Side::Ours
     } else {
-        // Two new functions may well share a `}` or a `#[test]`; a line new to the file is a repeat.
-        let common: HashSet<_> = base.iter().copied().collect();
-        let is_distinctive = |line: &Line<'_>| !common.contains(line) && !skeleton(line).is_empty();
-        (Side::Ours, theirs.into_iter().filter(is_distinctive).collect())
+        return (!crosses).then(|| apply(base, span, group));
     };
     let mut group = group.to_vec();
-    for edit in group.iter_mut().filter(|edit| edit.side == yielding) {
-        edit.lines.retain(|line| !repeated.contains(line));
-    }
+    group.iter_mut().filter(|edit| edit.side == yielding).for_each(|edit| edit.lines.clear());
     Some(apply(base, span, &group))
 }
 
@@ -197,8 +193,13 @@ mod tests {
         assert_eq!(merged("az", "axz", "ayz").as_deref(), Some("ayxz"));
         assert_eq!(merged("az", "axyz", "ayz").as_deref(), Some("axyz"));
         assert_eq!(merged("az", "ayZ", "ayz").as_deref(), Some("ayZ"));
-        assert_eq!(merged("az", "awxz", "awyz").as_deref(), Some("awyxz"));
         assert_eq!(merged("a}", "a}x}", "a}y}").as_deref(), Some("a}y}x}"));
+    }
+
+    #[test]
+    fn lines_that_only_look_alike_are_both_kept() {
+        assert_eq!(merged("az", "axwz", "aywz").as_deref(), Some("aywxwz"));
+        assert_eq!(merged("apqz", "a0qz", "ap0z").as_deref(), Some("a00z"));
     }
 
     #[test]

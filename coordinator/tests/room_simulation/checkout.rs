@@ -1,14 +1,10 @@
 //! A machine that syncs: a real engine, store and member, over a disk in memory.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-
-use mflow_coordinator::engine::{Client, Engine, Found, Freshness, Host, News, Settings};
+use mflow_coordinator::engine::{Client, Engine, Settings};
 use mflow_coordinator::room::{Identity, Keys, Member, MemberId};
 use mflow_coordinator::store::{Retention, Store};
-use mflow_coordinator::text::Content;
-use mflow_protocol::{Reply, RepoPath, Request, Result, Root, SyncStatus, Timestamp};
+use mflow_protocol::{Reply, Request, SyncStatus, Timestamp};
+use mflow_testkit::disk::{Disk, root};
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
@@ -17,62 +13,6 @@ use crate::relay::Relay;
 
 pub const FILES: [&str; 2] = ["a", "b"];
 const COMMITTED: &str = "top\nmiddle\nend\n";
-
-pub fn root() -> Root {
-    Root::new("/repo".as_ref())
-}
-
-/// The texts, and those whose change is yet to be reported.
-type Files = (BTreeMap<String, String>, BTreeSet<String>);
-
-#[derive(Clone, Default)]
-pub struct Disk(Rc<RefCell<Files>>);
-
-impl Disk {
-    pub fn text(&self, file: &str) -> String {
-        self.0.borrow().0.get(file).map_or(COMMITTED, String::as_str).to_owned()
-    }
-
-    pub fn put(&self, file: &str, text: String) {
-        let (texts, unreported) = &mut *self.0.borrow_mut();
-        texts.insert(file.to_owned(), text);
-        unreported.insert(file.to_owned());
-    }
-}
-
-impl Host for Disk {
-    fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
-        Content::from(self.text(path.as_str()).as_str()).into()
-    }
-
-    fn write(
-        &mut self,
-        _: &Root,
-        path: &RepoPath,
-        bytes: Option<&[u8]>,
-        _: Option<u32>,
-    ) -> Result<()> {
-        self.put(path.as_str(), String::from_utf8(bytes.unwrap().to_vec()).unwrap());
-        Ok(())
-    }
-
-    fn news(&mut self, _: Freshness) -> Vec<News> {
-        let unreported = std::mem::take(&mut self.0.borrow_mut().1);
-        unreported.iter().map(|file| News::Changed(root(), file.parse().unwrap())).collect()
-    }
-
-    fn original(&mut self, _: &Root, _: &RepoPath) -> Found {
-        Content::from(COMMITTED).into()
-    }
-
-    fn committed_files(&mut self, _: &Root, paths: &[RepoPath]) -> BTreeMap<RepoPath, Found> {
-        paths.iter().map(|path| (path.clone(), Content::from(COMMITTED).into())).collect()
-    }
-
-    fn branch(&mut self, _: &Root) -> Option<String> {
-        Some("main".into())
-    }
-}
 
 pub struct Checkout {
     pub disk: Disk,
@@ -87,7 +27,7 @@ impl Checkout {
     pub fn new(keys: &Keys, rng: &mut ChaCha8Rng) -> Self {
         let (id, clock_offset) = (MemberId(rng.random()), rng.random_range(10_000..10_000_000));
         let mut checkout = Self {
-            disk: Disk::default(),
+            disk: Disk::with_commit(COMMITTED),
             line: Line::new(rng),
             engine: None,
             keys: keys.clone(),
@@ -123,7 +63,7 @@ impl Checkout {
         engine.sync_branch("main".into());
         engine.commit().unwrap();
         // As its first scan would find them.
-        self.disk.0.borrow_mut().1.extend(FILES.map(str::to_owned));
+        FILES.into_iter().for_each(|file| self.disk.report(file));
         self.engine = Some(engine);
     }
 

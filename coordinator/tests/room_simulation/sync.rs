@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use mflow_coordinator::room::Secret;
 use mflow_protocol::{Reply, Request, Side, SyncCommand};
+use mflow_testkit::disk::root;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::checkout::{Checkout, FILES, root};
+use crate::checkout::{Checkout, FILES};
 use crate::relay::Relay;
 use crate::{ENDS_BY, HEALS_AT, STEP, harm};
 

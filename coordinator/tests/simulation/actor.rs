@@ -11,7 +11,9 @@ use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 
-use crate::world::{Disk, FILES, Options, root};
+use mflow_testkit::disk::{Disk, root};
+
+use crate::world::{FILES, Options};
 
 #[derive(Default)]
 pub struct Ledger {

@@ -1,15 +1,11 @@
 //! The disk, the clock, the coordinator and its faults.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
-use mflow_coordinator::engine::{Client, Engine, Found, Freshness, Host, News, Settings};
+use mflow_coordinator::engine::{Client, Engine, Settings};
 use mflow_coordinator::store::{Retention, Store};
-use mflow_coordinator::text::Content;
-use mflow_protocol::{Event, EventId, Reply, RepoPath, Request, Result, Root, Timestamp};
+use mflow_protocol::{Event, EventId, Reply, Request, Timestamp};
+use mflow_testkit::disk::{Disk, root};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -25,53 +21,6 @@ pub struct Options {
     pub rewrites: bool,
     /// Without the guard, agents declare every write as one that builds on the file.
     pub is_guarded: bool,
-}
-
-pub fn root() -> Root {
-    Root::new(Path::new("/repo"))
-}
-
-#[derive(Default)]
-pub struct Files {
-    pub texts: BTreeMap<String, String>,
-    unreported: BTreeSet<String>,
-}
-
-#[derive(Clone, Default)]
-pub struct Disk(pub Rc<RefCell<Files>>);
-
-impl Disk {
-    pub fn text(&self, file: &str) -> String {
-        self.0.borrow().texts[file].clone()
-    }
-
-    pub fn put(&self, file: &str, text: String) {
-        let mut files = self.0.borrow_mut();
-        files.texts.insert(file.to_owned(), text);
-        files.unreported.insert(file.to_owned());
-    }
-}
-
-impl Host for Disk {
-    fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
-        Content::from(self.text(path.as_str()).as_str()).into()
-    }
-
-    fn write(
-        &mut self,
-        _: &Root,
-        path: &RepoPath,
-        bytes: Option<&[u8]>,
-        _: Option<u32>,
-    ) -> Result<()> {
-        self.put(path.as_str(), String::from_utf8(bytes.unwrap().to_vec()).unwrap());
-        Ok(())
-    }
-
-    fn news(&mut self, _: Freshness) -> Vec<News> {
-        let unreported = std::mem::take(&mut self.0.borrow_mut().unreported);
-        unreported.iter().map(|file| News::Changed(root(), file.parse().unwrap())).collect()
-    }
 }
 
 pub struct World {
@@ -104,12 +53,7 @@ impl World {
             engine: None,
         };
         for file in FILES {
-            world
-                .disk
-                .0
-                .borrow_mut()
-                .texts
-                .insert(file.to_owned(), (0..4).map(|line| format!("{file}_{line}.\n")).collect());
+            world.disk.put(file, (0..4).map(|line| format!("{file}_{line}.\n")).collect());
         }
         world.start(Store::in_memory().unwrap());
         (0..STEPS).for_each(|_| world.step());
@@ -178,7 +122,7 @@ impl World {
                 "{} {:?}\n    {:?}",
                 actor.id,
                 actor.pending,
-                self.disk.0.borrow().texts
+                self.disk.texts()
             ));
             self.send(index);
         }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use mflow_agent::session::{Entry, Record, Session, State, Usage, headline};
+use mflow_agent::supervisor::Listener;
 use mflow_agent::supervisor::control::check_prompt;
-use mflow_agent::supervisor::{Listener, Supervisor};
 use mflow_agent::swarm::{self, Options, Outcome, Plan, Report, Task, Work};
 use mflow_coordinator::worktree::resolve;
 use mflow_protocol::text::{count, one_line, printable, some_of};
@@ -19,7 +19,7 @@ use super::transcript::describe;
 use super::turn::has_terminal;
 use crate::args::SwarmFlags;
 use crate::commands::setup::switch_on_if_new;
-use crate::context::{Context, LAUNCHER, environment, program};
+use crate::context::{Context, environment, program, supervisor};
 use crate::output::{BAD, BOLD, DIM, GOOD, Output, WARN, paint, table};
 
 pub fn run(context: &Context, flags: &SwarmFlags, out: &mut Output) -> Result<u8> {
@@ -44,11 +44,7 @@ pub fn run(context: &Context, flags: &SwarmFlags, out: &mut Output) -> Result<u8
     }
     checked?;
     switch_on_if_new(context, out)?;
-    let supervisor = Supervisor::start(
-        context.worktree.clone(),
-        LAUNCHER,
-        flags.jobs.get().min(limits::RUNNING_SESSIONS),
-    )?;
+    let supervisor = supervisor(&context.worktree, flags.jobs.get().min(limits::RUNNING_SESSIONS))?;
     let width = plan.tasks.iter().map(|task| task.id.chars().count()).max().unwrap_or(0).min(24);
     let progress = Progress { is_json: out.is_json, width, tasks: Mutex::default() };
     let held_back = plan.tasks.iter().filter(|task| !task.needs.is_empty()).take(20);

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 
 use mflow_agent::session::{Session, Settings, Store};
+use mflow_agent::supervisor::Setup;
 use mflow_agent::supervisor::control::{Control, check_prompt};
-use mflow_agent::supervisor::{Setup, Supervisor};
 use mflow_coordinator::files::read_bounded;
 use mflow_coordinator::os;
 use mflow_protocol::{Error, Result, Root, limits};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::transcript::Transcript;
 use crate::args::AgentFlags;
 use crate::commands::setup::switch_on_if_new;
-use crate::context::{Context, LAUNCHER, environment, program};
+use crate::context::{Context, environment, program, supervisor};
 use crate::output::Output;
 
 pub fn new_session(context: &Context, settings: Settings) -> Session {
@@ -57,11 +57,10 @@ pub fn send(
 }
 
 pub fn checked_setup(session: &Session, asked: Settings) -> Result<Setup> {
-    let setup = Setup::new(session, asked, environment().into())?;
-    setup.check(session, &program()).map(|()| setup)
+    Setup::checked(session, asked, environment().into(), &program())
 }
 
-pub fn read_prompt(words: &[String]) -> Result<String> {
+fn read_prompt(words: &[String]) -> Result<String> {
     let expand = |word: &String| match word.as_str() {
         "-" => {
             let input = read_bounded(std::io::stdin().lock(), limits::PROMPT_BYTES);
@@ -91,8 +90,7 @@ fn in_foreground(
     out: &mut Output,
 ) -> Result<u8> {
     let may_ask = has_terminal() && !flags.non_interactive;
-    let supervisor =
-        Supervisor::start(control.worktree.clone(), LAUNCHER, limits::PARALLEL_SUBAGENTS)?;
+    let supervisor = supervisor(&control.worktree, limits::PARALLEL_SUBAGENTS)?;
     let session = control.open_turn(session, &setup, prompt, may_ask)?;
     out.session = Some(session.id.clone());
     let transcript =

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use mflow_agent::permissions::{Mode, Profile};
 use mflow_agent::session::{Session, Settings};
-use mflow_agent::supervisor::{Setup, Supervisor};
+use mflow_agent::supervisor::Setup;
 use mflow_agent::worktrees::landing::{Landing, land};
-use mflow_agent::worktrees::{Managed, Saved, Standing, Worktrees};
+use mflow_agent::worktrees::{Ignored, Managed, Saved, Standing, Worktrees};
+use mflow_coordinator::client::Client;
 use mflow_coordinator::os;
 use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Request, Result};
@@ -15,7 +16,7 @@ use serde_json::json;
 use super::transcript::Transcript;
 use crate::args::{Target, WorktreeCommand};
 use crate::commands::setup::switch_on_if_new;
-use crate::context::{Context, LAUNCHER, environment};
+use crate::context::{Context, environment, supervisor};
 use crate::output::{BAD, BOLD, DIM, GOOD, Output, WARN, paint, section, table};
 
 pub fn run(context: &Context, command: WorktreeCommand, out: &mut Output) -> Result<u8> {
@@ -70,10 +71,12 @@ pub fn run(context: &Context, command: WorktreeCommand, out: &mut Output) -> Res
         }
         WorktreeCommand::Reset { target, force } => {
             let managed = all.managed(cwd, &target.name)?;
-            Ok(discarded("reset", &managed, all.reset(&managed, force)?, out))
+            let _vacant = vacate(context, &managed)?;
+            Ok(discarded("reset", &managed, (all.reset(&managed, force)?, Ignored::default()), out))
         }
         WorktreeCommand::Remove { target, force } => {
             let managed = all.managed(cwd, &target.name)?;
+            let _vacant = vacate(context, &managed)?;
             Ok(discarded("removed", &managed, all.remove(&managed, force)?, out))
         }
         WorktreeCommand::Land { target, checks, message, onto } => {
@@ -135,21 +138,48 @@ fn made(context: &Context, event: &str, managed: &Managed, out: &mut Output) -> 
     ))
 }
 
-fn discarded(verb: &str, managed: &Managed, saved: Option<Saved>, out: &mut Output) -> u8 {
+fn discarded(
+    verb: &str,
+    managed: &Managed,
+    (saved, ignored): (Option<Saved>, Ignored),
+    out: &mut Output,
+) -> u8 {
     out.result(
         &format!("worktree.{verb}"),
-        &json!({ "name": managed.name, "path": managed.path, "saved": saved }),
+        &json!({ "name": managed.name, "path": managed.path, "saved": saved, "ignored": ignored }),
         || {
-            let kept = saved
-                .iter()
-                .map(|saved| format!(" Its work is saved; to get it back:\n  {}", saved.restore));
-            let copies = saved
-                .iter()
-                .flat_map(|saved| &saved.copies)
-                .map(|folder| format!("\nIts edited copies of included files are in {folder}."));
-            format!("{} is {verb}.{}", managed.name, kept.chain(copies).collect::<String>())
+            let copies = saved.as_ref().and_then(|saved| saved.copies.as_ref());
+            let notes = [
+                saved
+                    .as_ref()
+                    .map(|it| format!(" Its work is saved; to get it back:\n  {}", it.restore)),
+                copies.map(|folder| {
+                    format!("\nIts edited copies of included files are in {folder}.")
+                }),
+                ignored
+                    .kept_in
+                    .as_ref()
+                    .map(|folder| format!("\nIts ignored files are in {folder}.")),
+                (!ignored.dropped.is_empty()).then(|| {
+                    format!("\nIgnored, and too large to keep: {}.", some_of(&ignored.dropped))
+                }),
+            ];
+            format!(
+                "{} is {verb}.{}",
+                managed.name,
+                notes.into_iter().flatten().collect::<String>()
+            )
         },
     )
+}
+
+/// No hooked agent writes in the worktree until the client is dropped.
+fn vacate(context: &Context, managed: &Managed) -> Result<Client> {
+    let mut client = context.client();
+    if context.worktree.state.is_active() && managed.exists() {
+        Worktrees::keep_agents_out(managed, &mut client, context.caller())?;
+    }
+    Ok(client)
 }
 
 fn plan(all: &Worktrees, chosen: &[Managed], out: &mut Output) -> Result<u8> {
@@ -186,7 +216,7 @@ fn run_landing(
     landing: &Landing<'_>,
     out: &mut Output,
 ) -> Result<u8> {
-    let supervisor = Supervisor::start(context.worktree.clone(), LAUNCHER, 1)?;
+    let supervisor = supervisor(&context.worktree, 1)?;
     let settings = Settings {
         profile: Some(Profile::WorkspaceDev),
         mode: Some(Mode::Auto),

@@ -378,3 +378,40 @@ fn a_missing_key_is_reported_at_activation_and_no_key_gets_into_the_unit() {
     drop(daemon);
     assert_eq!(loops(&studio, "service uninstall").ok().data()["installed"], false);
 }
+
+#[test]
+fn a_worktree_lands_on_the_branch_that_the_loop_was_drafted_on() {
+    let studio = studio(&[]);
+    activate(&studio, "--command 'echo > out' --allow-edits --worktree");
+    studio.repo.sh("git checkout -qb colleague").ok();
+    tick(&studio, 1);
+    studio.repo.sh("git cat-file -e main:out && ! test -e out").ok();
+}
+
+#[test]
+fn the_signal_of_an_interrupted_run_waits_for_the_next() {
+    let studio = studio(&[]);
+    let (command, started) = endless_command(&studio);
+    activate(
+        &studio,
+        &format!("--on-signal --allow-edits --command {}", shlex::try_quote(command).unwrap()),
+    );
+    loops(&studio, "signal it").ok();
+    let ticking = studio.spawn("loops tick --execute");
+    started();
+    signal(ticking.pid(), Signal::TERM);
+    ticking.finish();
+    assert_eq!(loops(&studio, "tick").ok().items().len(), 1);
+}
+
+#[test]
+fn a_daily_limit_does_not_raise_that_of_one_run_and_keys_come_from_the_users_file() {
+    let studio = studio(&[]);
+    studio.configure("anthropic", "[budget]\nmax_cost = 0.000001");
+    studio
+        .repo
+        .write(studio.repo.home.join(".config/mflow/loops.env"), format!("SCRIPTED_KEY={KEY}"));
+    activate(&studio, "--objective SCRIPT:main --max-daily-cost 200");
+    drop(studio.model.script("main", |turn| turn.read("missing")));
+    studio.repo.mflow("loops tick --execute").says("budget of");
+}

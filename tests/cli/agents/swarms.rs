@@ -244,3 +244,33 @@ fn stopped_or_killed_it_leaves_no_process_lease_or_worktree_and_redoes_nothing()
         assert!(studio.mflow("locks --json").items().is_empty());
     }
 }
+
+#[test]
+fn a_script_in_a_plan_saved_with_crlf_runs_as_it_does_with_lf() {
+    let studio = studio(&[]);
+    let task = "[[task]]\nid = 'a'\ncommand = \'\'\'\necho > out\n\'\'\'\ncheck = \'\'\'\nset -e\nfalse\ntrue\n\'\'\'\n";
+    studio.repo.write("../plan.toml", task.replace('\n', "\r\n"));
+    assert_eq!(states(&swarm(&studio, "").exits(1)), ["failed"]);
+    assert!(studio.repo.has("out"));
+}
+
+#[test]
+fn neither_a_tasks_profile_nor_its_worktree_widens_what_was_configured() {
+    let studio = studio(&[]);
+    studio.configure("anthropic", "[permissions]\nprofile = 'read-only'");
+    plan(&studio, "id = 'a' | command = 'echo > out' | profile = 'workspace-dev'");
+    swarm(&studio, "").exits(1);
+    studio.configure("anthropic", "");
+    studio.repo.write(".mflow/config.toml", "[permissions]\nprofile = 'read-only'");
+    plan(&studio, "id = 'b' | command = 'echo > out' | worktree = true");
+    swarm(&studio, "").exits(1);
+    assert!(!studio.repo.has("out"));
+}
+
+#[test]
+fn a_swarm_goes_on_when_its_reader_has_had_enough() {
+    let studio = studio(&[]);
+    plan(&studio, "id = 'a' | command = 'true'\nid = 'b' | command = 'echo > out' | needs = ['a']");
+    studio.repo.sh("set -o pipefail; mflow swarm ../plan.toml --json | true").ok();
+    assert!(studio.repo.has("out"));
+}

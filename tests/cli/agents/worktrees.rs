@@ -1,6 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
 
-use mflow_testkit::{Scratch, Signal, await_exit, signal};
+use mflow_testkit::{Running, Scratch, Signal, await_exit, signal};
 use serde_json::{Value, json};
 
 use super::{Builtin, studio};
@@ -269,4 +269,72 @@ fn commands_and_agents_work_in_a_worktree_by_its_name() {
     studio.repo.write("a", "c\n");
     assert_eq!(standing(&studio.repo, "w")["overlaps"], json!(["a"]));
     studio.mflow("run hello --worktree nowhere").exits(2);
+}
+
+#[test]
+fn a_commit_made_during_a_failed_landing_stays() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    worktree.write("work", "x\n");
+    let mut landing = repo.command(&repo.program);
+    let check = "bash ./check.pipe";
+    repo.sh("mkfifo .mflow/worktrees/w/{ready,go}.pipe; echo '*.pipe' >> .git/info/exclude").ok();
+    worktree.write("check.pipe", "echo > ready.pipe; cat go.pipe; false");
+    let landing = Running::start(landing.args(["worktree", "land", "w", "--check", check]), b"");
+    worktree.read("ready.pipe");
+    commit(&worktree, "late", "x\n");
+    worktree.write("go.pipe", "");
+    landing.finish().exits(1);
+    assert_eq!(worktree.sh("git ls-tree --name-only HEAD late work").stdout, "late\nwork\n");
+}
+
+#[test]
+fn nothing_lands_on_a_branch_that_is_being_rebased() {
+    let repo = repo();
+    commit(&repo, "b.txt", "b\n");
+    create(&repo, "w").write("work", "x\n");
+    repo.sh("GIT_SEQUENCE_EDITOR='sed -i s/pick/edit/' git rebase -qi HEAD~").ok();
+    repo.mflow("worktree land w").exits(4).says("being rebased");
+    repo.sh("git rebase --abort && mflow worktree land w && test -e work").ok();
+}
+
+#[test]
+fn what_git_does_not_look_at_is_kept_when_a_worktree_is_removed() {
+    let repo = repo();
+    commit(&repo, ".gitignore", "out/\nvendor/\nnode_modules/\n");
+    let worktree = create(&repo, "w");
+    worktree.sh("git init -q vendor/lib && git -C vendor/lib commit -q --allow-empty -m x").ok();
+    repo.mflow("worktree remove w").exits(4).says("vendor/lib");
+    worktree.sh("rm -rf vendor; git update-index --skip-worktree a.txt").ok();
+    ["out/report", "node_modules/x", "a.txt"].iter().for_each(|path| worktree.write(path, "x"));
+    let removed = repo.mflow("worktree remove w --json").ok().data();
+    let kept = repo.at(removed["ignored"]["keptIn"].as_str().unwrap());
+    assert_eq!(kept.sh("find . -type f | sort").stdout, "./a.txt\n./out/report\n");
+}
+
+#[test]
+fn a_forced_reset_deletes_no_file_that_it_has_not_saved() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    commit(&worktree, ".gitignore", "data/\n");
+    worktree.write("data/x", "x");
+    repo.mflow("worktree reset w --force").ok();
+    assert!(worktree.has("data/x"));
+}
+
+#[test]
+fn one_in_which_a_hooked_agent_is_writing_is_not_removed() {
+    let repo = repo();
+    let write = create(&repo, "w").agent("a").writing("new", "x");
+    write.before().silent();
+    repo.mflow("worktree remove w").exits(1).says("claude:a");
+}
+
+#[test]
+fn a_purge_keeps_the_only_copy_of_a_saved_file() {
+    let repo = repo();
+    repo.sh("echo .env > .worktreeinclude; echo old > .env").ok();
+    create(&repo, "w").write(".env", "new\n");
+    repo.sh("mflow worktree remove w --force && mflow remove --purge").ok().says("still in");
+    assert_eq!(repo.sh("ls -A .git/mflow; cat .git/mflow/saved/*/.env").stdout, "saved\nnew\n");
 }

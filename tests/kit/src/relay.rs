@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use futures::{SinkExt, StreamExt};
+use mflow_relay::client::{Access, Address};
+use mflow_relay::frames::{self, ToMember, ToRelay};
 use serde_json::Value;
 
 use crate::Running;
@@ -26,4 +29,24 @@ impl Relay {
         std::thread::spawn(move || lines.count());
         Self { process, addresses }
     }
+}
+
+/// Whether the relay took an entry and sent it back. Its log must have had `at_least` before.
+pub fn append_to_a_room(address: &str, at_least: u64) -> bool {
+    let address = Address::parse(address).unwrap();
+    let access =
+        Access { address, authority: None, token: None, room: [1; 32], signing_seed: [1; 32] };
+    let append = async {
+        let (joined, mut wire) = access.join(Default::default()).await.ok()?;
+        assert!(joined.head >= at_least);
+        wire.send(frames::encode(&ToRelay::Append("sealed".into()))).await.ok()?;
+        loop {
+            let frame = frames::decode(&wire.next().await?.ok()?).unwrap();
+            if matches!(frame, ToMember::Entry { position, .. } if position > joined.head) {
+                return Some(());
+            }
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(append).is_some()
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::worktree::Worktree;
+use mflow_coordinator::worktree::{Worktree, resolve};
 use mflow_protocol::{Place, Sweep, SweepEffect};
 
 use super::args::{Args, Word};
@@ -191,9 +191,34 @@ impl Walk {
                 name: format!("git {}", shown.join(" ")),
                 ..GitCommand::default()
             };
+            if verb == "clean" && args.values("-f --force").count() > 1 {
+                walk.clean_worktrees(&command, &args);
+            }
             let command = walk.git_verb(verb, &args, command, input);
             walk.effects.git.extend(command);
         });
+    }
+
+    /// Forced twice, `git clean` also deletes the worktrees inside this one.
+    fn clean_worktrees(&mut self, clean: &GitCommand, args: &Args) {
+        let folder = resolve(&clean.folder);
+        let is_reached = |top: &Path| {
+            let covers = |operand: &Word| {
+                let literal = operand.as_ref().filter(|path| !path.contains(['*', '?', '[', ':']));
+                literal.is_none_or(|path| top.starts_with(resolve(&folder.join(path))))
+            };
+            top != folder
+                && top.starts_with(&folder)
+                && (args.operands.is_empty() || args.operands.iter().any(covers))
+        };
+        for Worktree { top, .. } in Worktree::around(&folder).all() {
+            if is_reached(&top) {
+                let mut git =
+                    GitCommand { folder: top, name: clean.name.clone(), ..GitCommand::default() };
+                git.sweeps(SweepEffect::Discard, Takes::Both, &[]);
+                self.effects.git.push(git);
+            }
+        }
     }
 
     /// `None` for a command that doesn't use the index.

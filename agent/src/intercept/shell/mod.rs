@@ -45,8 +45,9 @@ pub fn analyse(command: &str, cwd: &Path, home: Option<&Path>) -> Effects {
     if command.len() > limits::SHELL_BYTES {
         return Effects::unknown();
     }
-    let is_simple =
-        command.len() <= SHORT && command.matches(['(', '{', '[', '`']).count() <= FEW_BRACKETS;
+    // The patterns of a `case` have only a closing bracket.
+    let has_few = |brackets: &[char]| command.matches(brackets).count() <= FEW_BRACKETS;
+    let is_simple = command.len() <= SHORT && has_few(&['(', '{', '[', '`']) && has_few(&[')']);
     let (command, cwd, home) = (command.to_owned(), cwd.to_owned(), home.map(Path::to_owned));
     let work = move || one_write_each(walk::Walk::run(&command, cwd, home));
     if is_simple {

@@ -64,9 +64,9 @@ impl Engine {
     }
 
     pub(super) fn committed_copy(&mut self, path: &RepoPath, git: &mut Lookups) -> Result<Copy> {
-        let all = git
-            .committed
-            .get_or_insert_with(|| self.host.committed_files(self.trees.root(MAIN), &git.paths));
+        let all = git.committed.get_or_insert_with(|| {
+            self.host.committed_files(self.trees.root(MAIN), &git.paths, "HEAD")
+        });
         let copy = Copy::from(all.get(path).unwrap_or(&Content::ABSENT.into()));
         self.store.keep(&copy.content, self.now).map(|()| copy)
     }

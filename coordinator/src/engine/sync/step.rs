@@ -9,7 +9,7 @@ use mflow_protocol::{
 use super::git::Lookups;
 use super::track::Copy;
 use super::{MAIN, Track, file};
-use crate::engine::write::Write;
+use crate::engine::write::{Write, with_executable};
 use crate::engine::{Engine, Found, is_fatal};
 use crate::room::{FileState, Latest, Member, Stamp};
 use crate::store::Author;
@@ -43,12 +43,8 @@ struct Slice {
 
 impl Pull {
     pub fn new(path: &RepoPath, found: &Found, result: Copy, track: Track) -> Self {
-        let mode = match (found.mode.filter(|_| found.content.exists()), result.is_executable) {
-            (Some(mode), true) => mode | (mode & 0o444) >> 2,
-            (Some(mode), false) => mode & !0o111,
-            (None, true) => 0o755,
-            (None, false) => 0o644,
-        };
+        let mode =
+            with_executable(found.mode.filter(|_| found.content.exists()), result.is_executable);
         let (before, after) = (found.content.clone(), result.content);
         Self { write: Write { file: file(path), before, after, mode: Some(mode) }, track }
     }

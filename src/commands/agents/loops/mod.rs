@@ -117,8 +117,8 @@ fn draft(context: &Context, flags: DraftFlags, out: &mut Output) -> Result<u8> {
         report_only,
         worktree,
     };
-    let it = Loop::draft(name, context.worktree.root(), draft.finish()?);
-    worktree.then(|| context.worktrees()?.target(None)).transpose()?;
+    let mut it = Loop::draft(name, context.worktree.root(), draft.finish()?);
+    it.target = worktree.then(|| context.worktrees()?.target(None)).transpose()?;
     switch_on_if_new(context, out)?;
     let control = context.control()?;
     control.store.add_loop(&it)?;

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use futures::future::join_all;
 use mflow_agent::Environment;
-use mflow_agent::loops::service::with_variables_of;
+use mflow_agent::loops::service::{with_keys, with_variables_of};
 use mflow_agent::loops::{News, Occasion, Runner, Verdict};
-use mflow_agent::supervisor::Supervisor;
 use mflow_agent::supervisor::control::Control;
 use mflow_coordinator::os;
 use mflow_coordinator::worktree::Worktree;
@@ -16,7 +15,7 @@ use serde_json::json;
 
 use super::views::{as_json, row, run_row};
 use crate::args::Execution;
-use crate::context::{Context, LAUNCHER, environment};
+use crate::context::{Context, environment, supervisor};
 use crate::output::{Output, clock, table};
 
 fn runner(
@@ -26,7 +25,7 @@ fn runner(
     out: &Output,
 ) -> Result<Runner> {
     let is_json = out.is_json;
-    let supervisor = Supervisor::start(worktree.clone(), LAUNCHER, limits::RUNNING_SESSIONS)?;
+    let supervisor = supervisor(worktree, limits::RUNNING_SESSIONS)?;
     Ok(Runner::new(supervisor, environment, execution.report_only, move |news| {
         tell(&news, &mut Output::new(is_json))
     }))
@@ -96,7 +95,7 @@ pub fn tick(
             || table(0, due.iter().map(row)),
         ));
     }
-    let runner = runner(&control.worktree, environment(), execution, out)?;
+    let runner = runner(&control.worktree, with_keys(environment())?, execution, out)?;
     let ran = runner.supervisor.block_on(async {
         let ran = join_all(due.iter().map(|it| runner.run(it, occasion))).await;
         runner.supervisor.settle().await;
@@ -132,7 +131,7 @@ pub fn daemon(
     out: &mut Output,
 ) -> Result<u8> {
     let environment = variables
-        .map_or_else(|| Ok(environment()), |path| with_variables_of(path, environment()))?;
+        .map_or_else(|| with_keys(environment()), |path| with_variables_of(path, environment()))?;
     let runner = runner(&context.worktree, environment, execution, out)?;
     runner.show_presence(execution.execute)?;
     let text = if execution.execute {

@@ -1,6 +1,6 @@
 //! `mflow loops activate` and `mflow loops service`: who runs the loops when nobody is there.
 
-use mflow_agent::loops::service::{Manager, Service};
+use mflow_agent::loops::service::{Manager, Service, with_keys};
 use mflow_agent::loops::{Loop, Phase, Term, is_daemon_running};
 use mflow_agent::supervisor::control::Control;
 use mflow_coordinator::files::shown;
@@ -57,7 +57,7 @@ pub fn activate(
     let service =
         wants_service.then(|| service(context, None).ok()).flatten().filter(Service::has_manager);
     service.as_ref().map_or_else(
-        || it.check(environment().into(), &program()),
+        || it.check(with_keys(environment())?.into(), &program()),
         |service| check_as_service(&it, service),
     )?;
     let (it, ()) = control.change_loop(&it.id, |it| {
@@ -71,9 +71,9 @@ pub fn activate(
             .install()
             .and_then(|()| service.start())
             .map(|()| format!("The service {} runs it.", service.name))?,
-        None if wants_service => {
-            control.hand_over_loop(&it.id, &environment()).map(|()| NO_MANAGER.to_owned())?
-        }
+        None if wants_service => control
+            .hand_over_loop(&it.id, &with_keys(environment())?)
+            .map(|()| NO_MANAGER.to_owned())?,
         None => {
             "No service was started; `mflow loops tick --execute` or `daemon --execute` runs it."
                 .to_owned()
@@ -148,7 +148,7 @@ fn start(control: &Control, service: Option<&Service>, out: &Output) -> Result<(
         return Err(Error::unavailable("no service manager runs here, and no loop is active")
             .hint("`mflow loops activate NAME` starts mflow's own supervisor"));
     }
-    active.iter().try_for_each(|it| it.check(environment().into(), &program()))?;
+    active.iter().try_for_each(|it| it.check(with_keys(environment())?.into(), &program()))?;
     out.comment(NO_MANAGER);
-    active.iter().try_for_each(|it| control.hand_over_loop(&it.id, &environment()))
+    active.iter().try_for_each(|it| control.hand_over_loop(&it.id, &with_keys(environment())?))
 }

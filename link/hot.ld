@@ -1,0 +1,1 @@
+SECTIONS { .text.hot : { *(.text.main) } } INSERT BEFORE .text;

@@ -1,0 +1,82 @@
+//! Losses that mflow can't prevent, and must notice and keep.
+
+use mflow_testkit::Scratch;
+
+use crate::{ABC, MFLOW, abc_with, repo};
+
+fn last_kept(repo: &Scratch) -> u64 {
+    repo.mflow("log --kept --json").ok().items()[0]["id"].as_u64().unwrap()
+}
+
+fn losses(repo: &Scratch) -> u64 {
+    repo.mflow("log").ok();
+    repo.mflow("status --json").data()["journal"]["unresolvedLosses"].as_u64().unwrap()
+}
+
+#[test]
+fn a_stale_save_is_a_loss_also_if_the_line_stands_elsewhere_or_was_only_deleted() {
+    for (old, new) in [("eight\n", "eight\ntwo\n"), ("five\n", "")] {
+        let (repo, edited) = (repo(), ABC.replace(old, new));
+        let a = repo.agent("a");
+        a.edit("a.txt", old, new).silent();
+        repo.write("a.txt", ABC);
+        a.read("a.txt").noted("mflow restore");
+        repo.mflow(&format!("restore {}", last_kept(&repo))).ok();
+        assert_eq!(repo.read("a.txt"), edited);
+    }
+}
+
+#[test]
+fn a_save_during_an_agents_command_is_kept_when_the_agent_writes_over_it() {
+    let repo = repo();
+    let a = repo.agent("a");
+    a.read("a.txt");
+    let tests = a.running("./run-the-tests");
+    tests.before().silent();
+    repo.write("a.txt", abc_with(&["nine"]));
+    tests.finish().silent();
+    a.write("a.txt", &abc_with(&["one"])).silent();
+    assert_eq!(losses(&repo), 1);
+    repo.mflow(&format!("restore {}", last_kept(&repo))).ok();
+    assert_eq!(repo.read("a.txt"), abc_with(&["one", "nine"]));
+}
+
+#[test]
+fn a_loss_that_was_meant_can_be_dismissed() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").silent();
+    repo.write("a.txt", ABC);
+    assert_eq!(losses(&repo), 1);
+    repo.mflow("restore 1 --dismiss").exits(2);
+    repo.mflow(&format!("restore {} --dismiss", last_kept(&repo))).ok();
+    assert_eq!((losses(&repo), repo.read("a.txt")), (0, ABC.to_owned()));
+}
+
+#[test]
+fn an_ignored_file_that_a_command_replaces_or_removes_can_be_restored() {
+    let repo = Scratch::repository(MFLOW, &[(".gitignore", ".env\n")]).activated();
+    repo.write(".env", "KEY=1\n");
+    for command in ["echo > .env", "rm .env"] {
+        repo.agent("a").bash(command).silent();
+        assert_eq!(losses(&repo), 0);
+        repo.mflow(&format!("restore {} --force", last_kept(&repo))).ok();
+        assert_eq!(repo.read(".env"), "KEY=1\n");
+        repo.mflow("remove --purge").ok();
+        repo.mflow("start").ok();
+    }
+}
+
+#[test]
+fn a_late_write_loses_no_line_that_both_new_functions_have() {
+    let repo = repo();
+    let test = |name| format!("def {name}():\n    db = connect()\n    check({name})\n");
+    let a = repo.agent("a");
+    a.read("a.txt");
+    let late = a.writing("a.txt", &format!("{ABC}{}", test("first")));
+    late.before().silent();
+    repo.mflow("unlock --force a.txt").ok();
+    repo.agent("b").edit("a.txt", "nine\n", &format!("nine\n{}", test("second"))).passed();
+    late.finish().noted("put the overwritten lines back");
+    let text = repo.read("a.txt");
+    assert!(text.contains(&test("first")) && text.contains(&test("second")), "{text}");
+}

@@ -1,0 +1,92 @@
+//! A worktree in memory, for driving the real engine with no machine behind it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use mflow_coordinator::engine::{Found, Freshness, Host, News};
+use mflow_coordinator::text::Content;
+use mflow_protocol::{RepoPath, Result, Root};
+
+pub fn root() -> Root {
+    Root::new("/repo".as_ref())
+}
+
+#[derive(Default)]
+struct Files {
+    texts: BTreeMap<String, String>,
+    unreported: BTreeSet<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    files: Rc<RefCell<Files>>,
+    /// What git has of every file, if there is a repository.
+    committed: Option<&'static str>,
+}
+
+impl Disk {
+    pub fn with_commit(text: &'static str) -> Self {
+        Self { committed: Some(text), ..Self::default() }
+    }
+
+    pub fn text(&self, file: &str) -> String {
+        let files = self.files.borrow();
+        files.texts.get(file).map(String::as_str).or(self.committed).unwrap_or_default().to_owned()
+    }
+
+    pub fn texts(&self) -> BTreeMap<String, String> {
+        self.files.borrow().texts.clone()
+    }
+
+    pub fn put(&self, file: &str, text: String) {
+        self.files.borrow_mut().texts.insert(file.to_owned(), text);
+        self.report(file);
+    }
+
+    /// As the watcher does.
+    pub fn report(&self, file: &str) {
+        self.files.borrow_mut().unreported.insert(file.to_owned());
+    }
+}
+
+impl Host for Disk {
+    fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
+        Content::from(self.text(path.as_str()).as_str()).into()
+    }
+
+    fn write(
+        &mut self,
+        _: &Root,
+        path: &RepoPath,
+        bytes: Option<&[u8]>,
+        _: Option<u32>,
+    ) -> Result<()> {
+        self.put(path.as_str(), String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned());
+        Ok(())
+    }
+
+    fn news(&mut self, _: Freshness) -> Vec<News> {
+        let unreported = std::mem::take(&mut self.files.borrow_mut().unreported);
+        unreported.iter().map(|file| News::Changed(root(), file.parse().unwrap())).collect()
+    }
+
+    fn original(&mut self, _: &Root, _: &RepoPath) -> Found {
+        self.committed.map_or(Content::UNKNOWN, Content::from).into()
+    }
+
+    fn committed_files(
+        &mut self,
+        _: &Root,
+        paths: &[RepoPath],
+        _: &str,
+    ) -> BTreeMap<RepoPath, Found> {
+        let committed =
+            |path: &RepoPath| Some((path.clone(), Content::from(self.committed?).into()));
+        paths.iter().filter_map(committed).collect()
+    }
+
+    fn branch(&mut self, _: &Root) -> Option<String> {
+        self.committed.map(|_| "main".into())
+    }
+}
