@@ -1,9 +1,10 @@
 //! Whole processes, in spawns of `/bin/true`.
 
 use mflow_testkit::Scratch;
+use serde_json::json;
 
-use crate::MFLOW;
 use crate::timing::{Samples, source};
+use crate::{MFLOW, goals};
 
 pub fn run() {
     let repo = Scratch::repository(
@@ -24,6 +25,9 @@ pub fn run() {
             &repo,
             &agent.writing("src/new.rs", &(source(300) + &new)),
         );
+        let other =
+            json!({ "hook_event_name": "Notification", "session_id": "bench", "cwd": repo.top });
+        samples.hook("a hook that has nothing to ask", &repo, &other);
         samples.process("flock f true", repo.command("/usr/bin/flock").args(["../f", "true"]), b"");
         samples.process(
             "mflow lock f -- true",
@@ -32,4 +36,11 @@ pub fn run() {
         );
     }
     samples.report();
+    for when in ["before", "after"] {
+        let cost = samples.median(&format!("edit of 300 lines, {when}"));
+        let name = format!("An edit's hook, {when}, against two spawns");
+        goals::record(&name, cost, 2.0 * samples.median("/bin/true"));
+    }
+    let [ours, flock] = ["mflow lock f -- true", "flock f true"].map(|name| samples.median(name));
+    goals::record("lock f -- true, against flock", ours, flock);
 }

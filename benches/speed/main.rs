@@ -1,44 +1,66 @@
 //! Times mflow against the machine's floor and against itself at scale, as ratios in one run.
 //!
-//! `cargo bench` runs every group; `cargo bench -- hooks leases` runs those. Pin it to one core
-//! with `taskset -c 0` for the steadiest figures. The group `harnesses` needs the real ones,
-//! and runs only as `tests/harnesses/run --bench`.
+//! `cargo bench` runs every group; `cargo bench -- hooks peers` runs those. The group `harnesses`
+//! needs the real ones, and runs only as `tests/harnesses/run --bench`.
 
+mod aged;
 mod agents;
 mod dashboards;
 mod etcd;
+mod goals;
 mod hooks;
 mod idle;
+mod interfaces;
 mod leases;
+mod lockers;
 mod loops;
+mod peers;
 mod rooms;
+mod servers;
 mod swarms;
 mod sync;
 mod timing;
 mod tree;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
 const MFLOW: &str = env!("CARGO_BIN_EXE_mflow");
 
+/// A round trip across cores costs several times one on the same, and varies more.
+#[derive(PartialEq)]
+enum Cores {
+    One,
+    All,
+}
+
 fn main() {
-    let groups: [(&str, fn()); 12] = [
-        ("hooks", hooks::run),
-        ("leases", leases::run),
-        ("idle", idle::run),
-        ("tree", tree::run),
-        ("rooms", rooms::run),
-        ("sync", sync::run),
-        ("sessions", agents::many),
-        ("swarms", swarms::run),
-        ("scheduling", swarms::scheduling),
-        ("loops", loops::run),
-        ("dashboards", dashboards::run),
-        ("harnesses", agents::beside_harnesses),
+    let groups: [(&str, Cores, fn()); 15] = [
+        ("hooks", Cores::One, hooks::run),
+        ("peers", Cores::One, peers::run),
+        ("leases", Cores::One, leases::run),
+        ("rooms", Cores::All, rooms::run),
+        ("aged", Cores::One, aged::run),
+        ("interfaces", Cores::One, interfaces::run),
+        ("idle", Cores::One, idle::run),
+        ("tree", Cores::One, tree::run),
+        ("sync", Cores::All, sync::run),
+        ("sessions", Cores::All, agents::many),
+        ("swarms", Cores::All, swarms::run),
+        ("scheduling", Cores::All, swarms::scheduling),
+        ("loops", Cores::All, loops::run),
+        ("dashboards", Cores::All, dashboards::run),
+        ("harnesses", Cores::All, agents::beside_harnesses),
     ];
+    let (all, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    one.set(sched_getcpu());
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, run) in groups.into_iter().filter(|(name, _)| {
-        (chosen.is_empty() && *name != "harnesses") || chosen.iter().any(|word| word == name)
-    }) {
-        println!("\n{name}");
-        run();
+    for (name, cores, run) in groups {
+        if (chosen.is_empty() && name != "harnesses") || chosen.iter().any(|word| word == name) {
+            println!("\n{name}");
+            // The threads and processes that it starts are pinned with it.
+            sched_setaffinity(None, if cores == Cores::One { &one } else { &all }).unwrap();
+            run();
+        }
     }
+    goals::report();
 }

@@ -4,19 +4,13 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use mflow_protocol::Request;
 use mflow_relay::client::{Access, Address};
 use mflow_testkit::{Relay, Scratch};
 
-use crate::MFLOW;
 use crate::etcd::Etcd;
-use crate::leases::lock;
-use crate::timing::{Samples, memory};
-
-const CLIENTS: u8 = 64;
-
-/// Locks a name, calls back, and unlocks it.
-type Locker = Box<dyn FnMut(&str, &mut dyn FnMut()) + Send>;
+use crate::lockers::{CLIENTS, Locker, Release, latency, mflow, throughput};
+use crate::timing::memory;
+use crate::{MFLOW, goals};
 
 fn member(room: &str, address: &str) -> Scratch {
     let repo = Scratch::repository(MFLOW, &[]);
@@ -29,46 +23,7 @@ fn member(room: &str, address: &str) -> Scratch {
 }
 
 fn locker(repo: &Scratch) -> Locker {
-    let mut client = repo.client();
-    Box::new(move |name, when_held| {
-        let lease = lock(&mut client, "bench", name.parse().unwrap());
-        when_held();
-        assert!(lease.room_token.is_some());
-        client.ask::<()>(&Request::Release { id: lease.id, token: lease.token.unwrap() }).unwrap();
-    })
-}
-
-fn latency(rounds: usize, mut lockers: Vec<(&str, Locker)>) {
-    let mut samples = Samples::default();
-    // In blocks, so that one's work after a release is not timed as another's.
-    for _ in 0..10 {
-        for (name, locker) in &mut lockers {
-            for round in 0..rounds / 10 {
-                let (start, mut held) = (Instant::now(), Duration::ZERO);
-                locker(&format!("file{round}"), &mut || held = start.elapsed());
-                samples.add(&format!("{name}: lock and release"), start.elapsed());
-                samples.add(&format!("{name}: the lock alone"), held);
-            }
-        }
-    }
-    samples.report();
-}
-
-fn throughput(name: &str, lockers: impl Iterator<Item = Locker>) {
-    let (lockers, start) = (lockers.collect::<Vec<_>>(), Instant::now());
-    let run = |(index, mut locker): (usize, Locker)| {
-        std::thread::spawn(move || {
-            let rounds = (0..).take_while(|_| start.elapsed() < Duration::from_secs(3));
-            rounds.fold(0, |count, round| {
-                locker(&format!("client{index}-{round}"), &mut || ());
-                count + 1
-            })
-        })
-    };
-    let threads: Vec<_> = lockers.into_iter().enumerate().map(run).collect();
-    let pairs: u32 = threads.into_iter().map(|thread| thread.join().unwrap()).sum();
-    let rate = f64::from(pairs) / start.elapsed().as_secs_f64();
-    println!("  {name}, {CLIENTS} clients: {rate:.0} locks and releases a second");
+    mflow(repo, Release::Awaited)
 }
 
 /// A way to `url` for one connection, with 10 ms of delay in each direction.
@@ -126,8 +81,9 @@ pub fn run() {
         .map(|(name, parent)| (name, Etcd::start(&scratch, parent)));
     let [websocket, quic] = [0, 1]
         .map(|index| [(); 2].map(|()| member(&format!("pair{index}"), &relay.addresses[index])));
-    latency(
+    let alone = latency(
         3000,
+        true,
         vec![
             (nodes[0].0, Box::new(nodes[0].1.locker(127))),
             (nodes[1].0, Box::new(nodes[1].1.locker(127))),
@@ -135,18 +91,24 @@ pub fn run() {
             ("QUIC", locker(&quic[0])),
         ],
     );
-    for (name, etcd) in &nodes {
-        throughput(name, (1..=CLIENTS).map(|lease| Box::new(etcd.locker(lease)) as Locker));
-    }
-    for (name, pair) in [("WebSocket", &websocket), ("QUIC", &quic)] {
-        throughput(name, pair.iter().cycle().take(CLIENTS.into()).map(locker));
+    let of_etcd = nodes.iter().map(|(name, etcd)| {
+        (*name, (1..=CLIENTS).map(|lease| Box::new(etcd.locker(lease)) as Locker).collect())
+    });
+    let ours = [("WebSocket", &websocket), ("QUIC", &quic)]
+        .map(|(name, pair)| (name, pair.iter().cycle().take(CLIENTS.into()).map(locker).collect()));
+    let many = throughput(of_etcd.chain(ours).collect());
+    for (name, samples, factor) in [
+        ("Room locks, against half of etcd's latency", alone, 2.0),
+        ("Room locks, against three times etcd's throughput", many, 3.0),
+    ] {
+        goals::record(name, samples.median("WebSocket"), samples.median("etcd") / factor);
     }
 
     let far = member("far", &distant(&relay.addresses[0]));
-    latency(100, vec![("a round trip of 20 ms", locker(&far))]);
+    latency(100, true, vec![("a round trip of 20 ms", locker(&far))]);
 
     let crowd: Vec<_> = (0..200).map(|_| member("crowd", &relay.addresses[0])).collect();
     assert_eq!(crowd[0].mflow("peers --json").items().len(), crowd.len());
-    latency(300, vec![("200 members on this machine", locker(&crowd[0]))]);
+    latency(300, true, vec![("200 members on this machine", locker(&crowd[0]))]);
     many_connections(&relay);
 }

@@ -229,5 +229,5 @@ pub fn scheduling() {
             repo.mflow(&format!("swarm ../{count}.toml")).ok()
         });
     }
-    [alone, dry, whole].into_iter().for_each(Samples::report);
+    [alone, dry, whole].into_iter().for_each(|samples| samples.report());
 }

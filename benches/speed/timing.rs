@@ -53,17 +53,32 @@ impl Samples {
         self.hook(&format!("{name}, after"), repo, &call.payload("PostToolUse", response));
     }
 
+    /// `words` are split at spaces.
+    pub fn mflow(&mut self, name: &str, repo: &Scratch, words: &str) {
+        self.process(
+            name,
+            repo.command(&repo.program).args(words.split(' ')).stderr(Stdio::piped()),
+            b"",
+        );
+    }
+
+    /// In microseconds.
+    fn percentile(&self, name: &str, percent: usize) -> f64 {
+        let mut samples = self.0.iter().find(|(other, _)| other == name).unwrap().1.clone();
+        samples.sort_unstable();
+        samples[samples.len() * percent / 100].as_secs_f64() * 1e6
+    }
+
+    pub fn median(&self, name: &str) -> f64 {
+        self.percentile(name, 50)
+    }
+
     /// Each median, and its ratio to the first.
-    pub fn report(mut self) {
-        let mut unit = None;
-        for (name, samples) in &mut self.0 {
-            samples.sort_unstable();
-            let [median, slow] =
-                [50, 99].map(|percent| samples[samples.len() * percent / 100].as_secs_f64() * 1e6);
-            println!(
-                "  {name:52} {median:9.1} µs  {:6.2}×   (p99 {slow:.0} µs)",
-                median / *unit.get_or_insert(median)
-            );
+    pub fn report(&self) {
+        for (name, _) in &self.0 {
+            let (median, slow) = (self.median(name), self.percentile(name, 99));
+            let ratio = median / self.median(&self.0[0].0);
+            println!("  {name:52} {median:9.1} µs  {ratio:6.2}×   (p99 {slow:.0} µs)");
         }
     }
 }
