@@ -20,6 +20,7 @@ mod loss;
 mod observe;
 mod overlaps;
 mod repair;
+mod reservations;
 mod rewrite;
 mod room;
 mod shares;

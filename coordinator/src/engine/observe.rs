@@ -79,7 +79,16 @@ impl Engine {
         let parked = self.parked_trees();
         let ready = self.backlog.reported.keys().filter(|file| !parked.contains(&file.tree));
         let files: Vec<_> = ready.take(most + 1).cloned().collect();
-        files.iter().take(most).try_for_each(|file| self.observe(file).map(drop))?;
+        for file in files.iter().take(most) {
+            // Git has the untouched files of a worktree that was removed, and they may be many.
+            if self.store.head(file)?.is_none()
+                && !self.host.is_worktree(self.trees.root(file.tree))
+            {
+                self.backlog.reported.remove(file);
+            } else {
+                self.observe(file)?;
+            }
+        }
         Ok(files.len() > most)
     }
 

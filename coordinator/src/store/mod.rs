@@ -13,6 +13,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use mflow_protocol::{ChangeId, Code, Error, EventId, Hash, RepoPath, Result, Version};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Params, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,8 @@ impl Store {
 
     fn prepare(db: Connection) -> Result<Self> {
         db.set_prepared_statement_cache_capacity(64);
+        // Otherwise a statement with a bound limit is parsed and planned again at each use.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(failure)?;
         // One process uses the store, so SQLite can skip its file locks and shared memory, if it
         // is told before it first reads.
         db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;

@@ -1,1 +1,0 @@
-SECTIONS { .text.hot : { *(.text.main) } } INSERT BEFORE .text;
