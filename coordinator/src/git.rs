@@ -1,5 +1,6 @@
 //! The one way in which mflow runs git.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
-use mflow_protocol::{Code, Error, RepoPath, Result, text};
+use mflow_protocol::{Code, Error, RepoPath, Result, Timestamp, text};
 
 use crate::engine::Uncommitted;
 
@@ -229,6 +230,31 @@ impl Git {
         let args = ["rev-list", "--max-count=8", "HEAD", "--"].map(PathBuf::from).into_iter();
         let listing = self.run(args.chain([path.to_path()])).unwrap_or_default();
         String::from_utf8_lossy(&listing).lines().map(str::to_owned).collect()
+    }
+
+    pub fn commit_times(&self, since: Timestamp) -> BTreeMap<RepoPath, Timestamp> {
+        let since = format!("--max-age={}", since.0 / 1000);
+        let words = [
+            "log",
+            "-z",
+            "--format=/%ct",
+            "--name-only",
+            "--no-renames",
+            "--no-show-signature",
+            &since,
+        ];
+        let (mut times, mut time) = (BTreeMap::new(), Timestamp(0));
+        // No path starts with a slash, and the first of each commit starts a new line.
+        for field in self.run(words).unwrap_or_default().split_str("\0") {
+            if let Some(seconds) = field.strip_prefix(b"/") {
+                time = Timestamp(
+                    seconds.to_str_lossy().parse::<u64>().unwrap_or(0).saturating_mul(1000),
+                );
+            } else if let Some(path) = path_of(field.strip_prefix(b"\n").unwrap_or(field)) {
+                times.entry(path).or_insert(time);
+            }
+        }
+        times
     }
 
     pub fn has_committed(&self, path: &RepoPath, bytes: &[u8]) -> Result<bool> {

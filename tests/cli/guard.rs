@@ -408,6 +408,5 @@ fn reading_a_few_lines_is_no_licence_to_drop_anothers_edit_in_the_rest() {
     let a = repo.agent("a");
     a.bash("head -2 a.txt").silent();
     a.write("a.txt", ABC).refused("read all of a.txt");
-    a.read("a.txt");
-    a.write("a.txt", ABC).silent();
+    a.write("a.txt", &abc_with(&["one", "nine"])).silent();
 }

@@ -211,12 +211,32 @@ fn undoing_an_agents_edits_stops_at_the_last_commit() {
     let repo = repo();
     let a = repo.agent("a");
     a.edit("a.txt", "two", "TWO").silent();
+    a.bash("find src/app.rs -delete").silent();
     a.bash("git commit -qam two").silent();
     repo.mflow("undo --agent claude:a").exits(1).says("HEAD has these changes");
     a.edit("a.txt", "nine\n", "nine\nten\n").silent();
     a.edit("a.txt", "ten", "TEN").silent();
     repo.mflow("undo --agent claude:a").ok().says("are committed");
-    assert_eq!(repo.read("a.txt"), abc_with(&["two"]));
+    assert_eq!((repo.read("a.txt"), repo.has("src/app.rs")), (abc_with(&["two"]), false));
+}
+
+#[test]
+fn undoing_brings_back_a_persons_uncommitted_line_that_an_agent_took_out() {
+    let repo = repo();
+    repo.sh("GIT_COMMITTER_DATE=2020-01-01T00:00 git commit -q --amend -m old; echo mine >> a.txt")
+        .ok();
+    repo.agent("a").edit("a.txt", "mine\n", "").silent();
+    repo.mflow("undo --agent claude:a").ok();
+    assert_eq!(repo.read("a.txt"), format!("{ABC}mine\n"));
+}
+
+#[test]
+fn a_commit_that_git_refuses_leaves_nothing_staged() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").silent();
+    repo.write(".git/refs/heads/main.lock", "");
+    repo.mflow("commit --agent claude:a -m two").exits(1);
+    assert_eq!(repo.sh("git status --porcelain").stdout, " M a.txt\n");
 }
 
 #[test]

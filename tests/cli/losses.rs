@@ -80,3 +80,14 @@ fn a_late_write_loses_no_line_that_both_new_functions_have() {
     let text = repo.read("a.txt");
     assert!(text.contains(&test("first")) && text.contains(&test("second")), "{text}");
 }
+
+#[test]
+fn taking_out_a_committed_line_is_no_loss_though_an_equal_one_is_uncommitted() {
+    let repo = repo();
+    let a = repo.agent("a");
+    a.edit("a.txt", "one\n", "one\ncheck\n").silent();
+    a.bash("git commit -qam check").silent();
+    a.edit("a.txt", "nine\n", "nine\ncheck\n").silent();
+    repo.write("a.txt", format!("{ABC}check\n"));
+    assert_eq!(losses(&repo), 0);
+}

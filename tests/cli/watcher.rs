@@ -121,7 +121,7 @@ fn after_lost_events_a_scan_finds_the_changes() {
 
 #[test]
 fn a_worktree_that_is_made_again_in_the_same_place_is_watched_again() {
-    let repo = repo();
+    let repo = Scratch::repository(MFLOW, &[(".gitignore", "*.log\n")]).activated();
     for name in ["first", "second"] {
         repo.sh("git worktree add -q --detach ../w && mflow -C ../w log").ok();
         repo.sh(&format!("echo x > ../w/{name}; mflow -C ../w log")).ok().says(name);

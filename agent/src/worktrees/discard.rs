@@ -30,10 +30,9 @@ pub struct Saved {
 impl Worktrees {
     pub fn remove(&self, managed: &Managed, force: bool) -> Result<(Option<Saved>, Ignored)> {
         self.exclusively(|| {
-            let saved = self.secure(managed, force)?;
-            let is_there = managed.is_ready && managed.exists();
-            let ignored = is_there.then(|| self.keep_ignored(managed)).transpose()?;
-            self.delete(managed).map(|()| (saved, ignored.unwrap_or_default()))
+            let ignored = self.ignored_in(managed)?;
+            let kept = (self.secure(managed, force)?, self.keep_ignored(managed, ignored)?);
+            self.delete(managed).map(|()| kept)
         })
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::paths_in;
+use mflow_coordinator::git::{Git, paths_in};
 use mflow_coordinator::os;
 use mflow_protocol::{RepoPath, Result, Root, limits};
 use serde::Serialize;
@@ -47,13 +47,27 @@ fn forget_older_than(age: Duration, folder: &Path) {
     }
 }
 
+/// A clone that holds nothing of its own, as a package manager makes, can be fetched again.
+fn is_mere_clone(top: &Path) -> bool {
+    let git = Git::new(top);
+    let prints = |words: &[&str]| git.run(words).map(|output| !output.is_empty());
+    prints(&["remote"]) == Ok(true)
+        && prints(&["status", "--porcelain"]) == Ok(false)
+        && prints(&["rev-list", "-1", "--all", "--not", "--remotes", "--tags"]) == Ok(false)
+}
+
+/// Files, by the ignored file or folder that each belongs to.
+pub type Groups = BTreeMap<PathBuf, Vec<RepoPath>>;
+
 impl Worktrees {
-    /// Refuses if another repository is among them.
-    pub(super) fn keep_ignored(&self, managed: &Managed) -> Result<Ignored> {
+    /// Refuses if another repository's work is among them.
+    pub(super) fn ignored_in(&self, managed: &Managed) -> Result<Groups> {
+        if !(managed.is_ready && managed.exists()) {
+            return Ok(Groups::new());
+        }
         let (git, top) = (managed.git()?, managed.top());
         let groups = names(&git.run(OTHERS.into_iter().chain(["--directory"]))?);
-        let mut groups: BTreeMap<_, Vec<RepoPath>> =
-            groups.into_iter().map(|group| (group, Vec::new())).collect();
+        let mut groups: Groups = groups.into_iter().map(|group| (group, Vec::new())).collect();
         let (own, mut repositories) = (crate::install::made_files(&self.here)?, Vec::new());
         let mut caches = BTreeMap::new();
         for path in names(&git.run(OTHERS)?) {
@@ -67,7 +81,7 @@ impl Worktrees {
             {
                 continue;
             } else if full.join(".git").exists() {
-                repositories.push(name);
+                repositories.extend((!is_mere_clone(&full)).then_some(name));
             } else if !managed.included.contains_key(&name) && !own.contains(&full) {
                 groups.entry(group.unwrap_or(&path).to_owned()).or_default().push(name);
             }
@@ -82,8 +96,11 @@ impl Worktrees {
             _ => None,
         });
         groups.extend(unwatched.map(|path| (path.to_path(), vec![path])));
+        Ok(groups)
+    }
 
-        let all = self.here.state.file("ignored");
+    pub(super) fn keep_ignored(&self, managed: &Managed, groups: Groups) -> Result<Ignored> {
+        let (top, all) = (managed.top(), self.here.state.file(super::SAVED_COPIES).join("ignored"));
         forget_older_than(limits::IGNORED_KEPT_FOR, &all);
         let folder = all.join(format!("{}-{}", managed.name, os::now().0));
         let mut ignored = Ignored::default();

@@ -139,12 +139,15 @@ impl Client {
                 .into_iter()
                 .map(|update| Update { new: own.staged(&update.path), ..update })
                 .collect();
-            carry_into_index(git, &updates)?;
-            match git.run(["update-ref", "-m", &reason, "HEAD", &id, head.as_deref().unwrap_or("")])
-            {
-                Err(_) if git.resolve("HEAD") != head => continue,
-                moved => moved?,
-            };
+            let staged = carry_into_index(git, &updates)?;
+            let old = head.as_deref().unwrap_or("");
+            if let Err(error) = git.run(["update-ref", "-m", &reason, "HEAD", &id, old]) {
+                stage(git, &staged, &updates)?;
+                if git.resolve("HEAD") == head {
+                    return Err(error);
+                }
+                continue;
+            }
             // As in git, this hook can't fail the commit.
             let mut after = Hooks { git, are_on: true, output: hooks.output };
             let _ = after.run("post-commit", &[]);
@@ -245,16 +248,17 @@ fn set_entries<'a>(
 }
 
 /// Adds the committed lines to the real index, on top of whatever others have staged there.
-fn carry_into_index(git: &Git, updates: &[Update]) -> Result<()> {
-    const LOCK_RETRIES: usize = 50;
+/// Returns the entries as they were.
+fn carry_into_index(git: &Git, updates: &[Update]) -> Result<Vec<Option<Entry>>> {
     let content = |entry: &Option<Entry>| {
         entry.as_ref().map_or(Ok(Content::ABSENT), |entry| {
             git.run(["cat-file", "blob", &entry.object]).map(Content::new)
         })
     };
-    let mut entries = Vec::new();
+    let (mut earlier, mut entries) = (Vec::new(), Vec::new());
     for Update { path, old, new, .. } in updates {
         let staged = git.staged(path);
+        earlier.push(staged.clone());
         let entry = match (&staged, new) {
             _ if staged == *old || staged == *new => new.clone(),
             (Some(theirs), Some(_)) => {
@@ -265,10 +269,16 @@ fn carry_into_index(git: &Git, updates: &[Update]) -> Result<()> {
             }
             _ => staged,
         };
-        entries.push((path, entry));
+        entries.push(entry);
     }
-    let set =
-        || set_entries(git, entries.iter().map(|(path, entry)| (*path, entry.as_ref())), updates);
+    stage(git, &entries, updates).map(|()| earlier)
+}
+
+/// Gives each update's file its entry in the real index.
+fn stage(git: &Git, entries: &[Option<Entry>], updates: &[Update]) -> Result<()> {
+    const LOCK_RETRIES: usize = 50;
+    let paths = || updates.iter().map(|update| &update.path);
+    let set = || set_entries(git, paths().zip(entries.iter().map(Option::as_ref)), updates);
     // An editor's `git status` takes the index's lock for a moment, and git doesn't wait for it.
     for _ in 0..LOCK_RETRIES {
         match set() {

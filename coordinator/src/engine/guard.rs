@@ -160,6 +160,11 @@ impl Engine {
             && attempt.is_whole()
             && let Finding::Stale(stale) = self.examine_unread(attempt, view)?
             && stale.changes.iter().any(|change| change.id <= view.complete_to)
+            && !stale
+                .since
+                .iter()
+                .zip(attempt.expected)
+                .any(|(since, new)| merge(since, new, current).equals(new))
         {
             return Ok(Finding::Stale(stale));
         }

@@ -162,6 +162,11 @@ pub trait Host {
         Vec::new()
     }
 
+    /// When each file was last committed, for those that have been since that time.
+    fn commit_times(&mut self, _root: &Root, _since: Timestamp) -> BTreeMap<RepoPath, Timestamp> {
+        BTreeMap::new()
+    }
+
     /// Whether any commit that leads to HEAD gave the file this content.
     fn was_committed(&mut self, _root: &Root, _path: &RepoPath, _content: &Content) -> bool {
         false

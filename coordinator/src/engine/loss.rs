@@ -105,8 +105,8 @@ impl Engine {
         if are_text && !had.keys().any(|line| lacks(&has, line)) {
             return Ok(None);
         }
-        let difference =
-            self.attribute(file, after, before, self.victims_depth(file, &is_victim)?)?;
+        let depth = self.victims_depth(file, &is_victim)?;
+        let difference = self.attribute(file, after, before, depth)?;
         if !difference.additions().iter().any(&is_victim) {
             return Ok(None);
         }
@@ -123,10 +123,20 @@ impl Engine {
             let count = |words: &Vec<u8>| words.find_iter(&line).count();
             !line.is_empty() && count(&words[1]) < count(&words[0])
         };
+        let mut known = BTreeSet::new();
         let mut lost = difference.additions_where(|change, line| {
-            is_victim(change) && safe.iter().all(|safe| lacks(safe, line)) && has_lost_words(line)
+            let is_new = is_victim(change) && !known.contains(&change.id);
+            is_new
+                && safe.iter().all(|safe| lacks(safe, line))
+                && has_lost_words(line)
+                && known.insert(change.id)
         });
         lost.retain(&is_victim);
+        // Of several equal lines, the one that went may be a committed one.
+        if !lost.is_empty() && commits[0].exists() {
+            let uncommitted = self.attribute(file, &commits[0], before, depth)?.additions();
+            lost.retain(|change| uncommitted.iter().any(|other| other.id == change.id));
+        }
         if lost.is_empty() {
             return Ok(None);
         }

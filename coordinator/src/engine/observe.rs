@@ -31,10 +31,7 @@ impl Backlog {
 
 impl Engine {
     pub(super) fn take_news(&mut self, freshness: Freshness) -> Result<()> {
-        let mut all = self.host.news(freshness);
-        // Mentioning a removed worktree's files would have it count as watched again.
-        all.sort_by_key(|news| matches!(news, News::Unwatched(_)));
-        for news in all {
+        for news in self.host.news(freshness) {
             let (root, paths) = match news {
                 News::Changed(root, path) => (root, vec![path]),
                 News::Gone(root, path) => {

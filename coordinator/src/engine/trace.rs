@@ -261,7 +261,7 @@ impl Difference {
         self.collect(self.added.values())
     }
 
-    pub fn additions_where(&self, keep: impl Fn(&Change, &[u8]) -> bool) -> Vec<Change> {
+    pub fn additions_where(&self, mut keep: impl FnMut(&Change, &[u8]) -> bool) -> Vec<Change> {
         let current = self.current.lines();
         let is_kept = |(line, owner): &(&usize, &Owner)| {
             owner.as_ref().is_some_and(|change| keep(change, current[**line]))

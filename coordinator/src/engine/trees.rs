@@ -80,16 +80,16 @@ impl Engine {
             return *tree;
         }
         let tree = self.trees.number(root);
-        self.trees.watched.insert(root.clone(), tree);
-        self.host.watch(root);
+        if self.host.is_worktree(root) {
+            self.trees.watched.insert(root.clone(), tree);
+            self.host.watch(root);
+        }
         tree
     }
 
     pub(super) fn watch_anew(&mut self, root: &Root) {
         self.trees.watched.remove(root);
-        if self.host.is_worktree(root) {
-            self.tree(root);
-        }
+        self.tree(root);
     }
 
     pub(super) fn file(&mut self, place: &Place) -> File {

@@ -1,9 +1,10 @@
 //! Works out which changes an undo takes back, and what it leaves out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use mflow_protocol::{
-    Change, ChangeId, ChangeKind, Code, Error, RepoPath, Result, Selection, limits, text,
+    Change, ChangeId, ChangeKind, Code, Error, RepoPath, Result, Selection, Timestamp, limits, text,
 };
 
 use super::{Engine, Found};
@@ -115,10 +116,16 @@ impl Engine {
         following
     }
 
-    /// For each file, the latest edit that HEAD has and that no uncommitted one comes before,
-    /// with all the earlier ones.
+    /// For each file, the latest change that a commit has taken in and that no uncommitted one comes
+    /// before, with all the earlier ones.
     fn in_head(&mut self, tree: u32, changes: &[Change]) -> Result<BTreeSet<ChangeId>> {
-        let head = self.versions_at(tree, "HEAD", changes);
+        /// A commit's time is in whole seconds, and a change is journaled a moment after it is made.
+        const SLACK: Duration = Duration::from_secs(2);
+        let Some(oldest) = changes.last() else { return Ok(BTreeSet::new()) };
+        let since = Timestamp(oldest.time.0.saturating_sub(SLACK.as_secs() * 1000));
+        let times = self.host.commit_times(self.trees.root(tree), since);
+        let changes: Vec<_> = changes.iter().filter(|it| times.contains_key(&it.path)).collect();
+        let head = self.versions_at(tree, "HEAD", changes.iter().copied());
         let mut by_file = BTreeMap::<_, Vec<&Change>>::new();
         changes.iter().for_each(|change| by_file.entry(&change.path).or_default().push(change));
         let mut committed = BTreeSet::new();
@@ -129,19 +136,16 @@ impl Engine {
             let pending: BTreeSet<_> = pending.iter().map(|change| change.id).collect();
             let first =
                 changes.iter().rposition(|it| pending.contains(&it.id)).map_or(0, |at| at + 1);
-            // A command may have reached HEAD's version by throwing work away.
-            let edits = changes
-                .iter()
-                .enumerate()
-                .skip(first)
-                .filter(|(_, it)| it.kind == ChangeKind::Edit);
-            for (at, change) in edits {
-                let (before, after) =
-                    (self.store.content(change.before)?, self.store.content(change.after)?);
+            // A later change may have reached HEAD's version by throwing work away.
+            let earlier =
+                (first..changes.len()).filter(|at| changes[*at].time < times[path] + SLACK);
+            for at in earlier {
+                let (before, after) = (
+                    self.store.content(changes[at].before)?,
+                    self.store.content(changes[at].after)?,
+                );
                 // With nothing of the file uncommitted, later commits may have rewritten the change.
-                let is_in_head = head == current || merge(&before, &head, &after).equals(&head);
-                let root = self.trees.root(tree);
-                if is_in_head && (head.exists() || self.host.was_committed(root, path, &before)) {
+                if head == current || merge(&before, &head, &after).equals(&head) {
                     committed.extend(changes[at..].iter().map(|change| change.id));
                     break;
                 }

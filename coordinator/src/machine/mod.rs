@@ -161,6 +161,10 @@ impl Host for Machine {
         commits.iter().map(|commit| tree.committed(path, Revision::Commit(commit))).collect()
     }
 
+    fn commit_times(&mut self, root: &Root, since: Timestamp) -> BTreeMap<RepoPath, Timestamp> {
+        self.tree(root).git.as_ref().map(|git| git.commit_times(since)).unwrap_or_default()
+    }
+
     fn was_committed(&mut self, root: &Root, path: &RepoPath, content: &Content) -> bool {
         let both = self.tree(root).git.as_ref().zip(content.bytes().filter(|_| content.exists()));
         both.is_some_and(|(git, bytes)| git.has_committed(path, bytes).unwrap_or(false))

@@ -36,19 +36,24 @@ const PRUNABLE: &str =
 const LAST_VERSIONS_SIZE: &str = "SELECT sum(length(data)) FROM blobs
     WHERE id IN (SELECT blob FROM versions WHERE hash IN (SELECT version FROM heads))";
 
-/// `commit`, `undo` and the git guard trace a live agent's lines through these rows.
-const TRACED: &str = "SELECT later.id FROM (
-        SELECT tree, path, min(id) AS first FROM changes
-        WHERE kind = 'edit' AND agent IN (SELECT value FROM json_each(?2)) GROUP BY tree, path
-    ) AS edited JOIN changes AS later ON later.id IN (
-        SELECT id FROM changes WHERE tree = edited.tree AND path = edited.path AND id >= edited.first
-        ORDER BY id DESC LIMIT ?3
-    )";
+/// The latest rows of each file since a live agent first changed it in this way. `commit`, `undo`
+/// and the git guard trace its lines through them.
+fn traced(kind: &str, most: usize) -> String {
+    format!(
+        "SELECT later.id FROM (
+             SELECT tree, path, min(id) AS first FROM changes
+             WHERE kind = '{kind}' AND agent IN (SELECT value FROM json_each(?2)) GROUP BY tree, path
+         ) AS own JOIN changes AS later ON later.id IN (
+             SELECT id FROM changes WHERE tree = own.tree AND path = own.path AND id >= own.first
+             ORDER BY id DESC LIMIT {most}
+         )"
+    )
+}
 
 impl Store {
     /// Drops the oldest changes, and the content that nothing needs any more. What happened since
     /// `busy_since` stays, and so do each file's last version, the bases of `live` agents, and the
-    /// history of each file since one of them first edited it.
+    /// history of each file since one of them first changed it.
     pub fn prune(
         &self,
         retention: Retention,
@@ -65,11 +70,10 @@ impl Store {
         }
         if size > retention.bytes {
             // Going well below the limit keeps pruning rare.
-            let span = self.number("SELECT max(id) - min(id) FROM changes", [])?;
-            let kept = u128::from(span) * u128::from(retention.bytes) * 3 / 4 / u128::from(size);
-            let sql = "SELECT time FROM changes WHERE id >= ?1 ORDER BY id LIMIT 1";
-            cutoff = cutoff
-                .max(self.number(sql, [self.last_change.0 - u64::try_from(kept).unwrap_or(0)])?);
+            let rows = self.number("SELECT count(*) FROM changes", [])?;
+            let kept = u128::from(rows) * u128::from(retention.bytes) * 3 / 4 / u128::from(size);
+            let sql = "SELECT time FROM changes ORDER BY id DESC LIMIT 1 OFFSET ?1";
+            cutoff = cutoff.max(self.number(sql, [u64::try_from(kept).unwrap_or(0)])?);
         }
         let cutoff = cutoff.min(busy_since.0);
         let oldest = self.number(
@@ -80,9 +84,11 @@ impl Store {
             return Ok(());
         }
         let live = to_json(&live);
+        // A command's output may be large and rewritten often, so little of that is kept.
+        let (edits, commands) = (traced("edit", limits::TRACED_CHANGES), traced("shell", 8));
         self.write(
-            &format!("DELETE FROM changes WHERE time < ?1 AND {PRUNABLE} AND id NOT IN ({TRACED})"),
-            params![cutoff, live, limits::TRACED_CHANGES],
+            &format!("DELETE FROM changes WHERE time < ?1 AND {PRUNABLE} AND id NOT IN ({edits} UNION {commands})"),
+            params![cutoff, live],
         )?;
         self.write(
             "DELETE FROM views WHERE time < ?1 AND agent NOT IN (SELECT value FROM json_each(?2))",
@@ -178,6 +184,18 @@ mod tests {
         let kept = store.changes(&Filter::applied(&file, ChangeId(0))).unwrap();
         assert_eq!((kept.len(), kept[149].id), (150, ChangeId(50)));
         assert!(store.content(kept[149].before).unwrap().bytes().is_some());
+    }
+
+    #[test]
+    fn a_file_that_a_live_agents_command_changed_keeps_its_last_few_changes() {
+        let (store, file, _) = filled();
+        let agent: AgentId = "writer".parse().unwrap();
+        let author =
+            Author { kind: ChangeKind::Shell, agent: Some(agent.clone()), ..Author::UNKNOWN };
+        store.reattribute(ChangeId(50), &author).unwrap();
+        let now = Timestamp(900_000);
+        store.prune(Retention::new(1, 0), now, now, &[&agent]).unwrap();
+        assert_eq!(store.changes(&Filter::applied(&file, ChangeId(0))).unwrap().len(), 8);
     }
 
     #[test]

@@ -158,11 +158,28 @@ fn join<'a>(base: &[Line<'a>], span: &Range<usize>, group: &[Edit<'a>]) -> Optio
     } else if is_within(Side::Ours, &ours, &theirs) {
         Side::Ours
     } else {
-        return (!crosses).then(|| apply(base, span, group));
+        return (!crosses).then(|| apply(base, span, &without_repeated_start(group)));
     };
     let mut group = group.to_vec();
     group.iter_mut().filter(|edit| edit.side == yielding).for_each(|edit| edit.lines.clear());
     Some(apply(base, span, &group))
+}
+
+/// Two insertions that begin with the same paragraphs, such as a helper, have those once. A line
+/// alone is no such sign: two tests or two tables begin alike.
+fn without_repeated_start<'a>(group: &[Edit<'a>]) -> Vec<Edit<'a>> {
+    let mut group = group.to_vec();
+    if let [first, second] = &mut group[..]
+        && first.range == second.range
+    {
+        let is_blank = |line: &Line<'_>| line.trim_ascii().is_empty();
+        let same = first.lines.iter().zip(&second.lines).take_while(|(a, b)| a == b).count();
+        let text = first.lines[..same].iter().position(|line| !is_blank(line)).unwrap_or(same);
+        let mut gaps = (text..same).filter(|at| is_blank(&first.lines[*at]));
+        let end = gaps.rfind(|at| !is_blank(&first.lines[at - 1]));
+        second.lines.drain(..end.unwrap_or(0));
+    }
+    group
 }
 
 fn is_subsequence(part: &[Line<'_>], whole: &[Line<'_>]) -> bool {
@@ -200,6 +217,12 @@ mod tests {
     fn lines_that_only_look_alike_are_both_kept() {
         assert_eq!(merged("az", "axwz", "aywz").as_deref(), Some("aywxwz"));
         assert_eq!(merged("apqz", "a0qz", "ap0z").as_deref(), Some("a00z"));
+    }
+
+    #[test]
+    fn a_paragraph_that_both_insertions_begin_with_appears_once() {
+        assert_eq!(merged("a", "a hi x", "a hi y").as_deref(), Some("a hi y x"));
+        assert_eq!(merged("a", "a tx", "a ty").as_deref(), Some("a ty tx"));
     }
 
     #[test]

@@ -305,7 +305,9 @@ fn what_git_does_not_look_at_is_kept_when_a_worktree_is_removed() {
     let worktree = create(&repo, "w");
     worktree.sh("git init -q vendor/lib && git -C vendor/lib commit -q --allow-empty -m x").ok();
     repo.mflow("worktree remove w").exits(4).says("vendor/lib");
-    worktree.sh("rm -rf vendor; git update-index --skip-worktree a.txt").ok();
+    worktree
+        .sh("rm -rf vendor; git clone -q . vendor/lib; git update-index --skip-worktree a.txt")
+        .ok();
     ["out/report", "node_modules/x", "a.txt"].iter().for_each(|path| worktree.write(path, "x"));
     let removed = repo.mflow("worktree remove w --json").ok().data();
     let kept = repo.at(removed["ignored"]["keptIn"].as_str().unwrap());
