@@ -85,8 +85,7 @@ impl Engine {
             let is_whole = |target: &CallFile| {
                 target.file == *file && matches!(target.intent, Intent::Replace(_))
             };
-            let is_whole = is_guarded && open.writes().any(is_whole);
-            let unread = match is_whole {
+            let unread = match is_guarded && open.writes().any(is_whole) {
                 true => self.find_unread_loss(file, &key.agent, &head, &result)?,
                 false => None,
             };

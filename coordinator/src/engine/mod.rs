@@ -8,6 +8,7 @@
 
 mod agents;
 mod attribution;
+mod buried;
 mod calls;
 mod charges;
 mod guard;
