@@ -133,8 +133,13 @@ impl Tree {
 
     pub fn interpret(&mut self, path: &Path, may_be_folder: bool, news: &mut Vec<News>) {
         let Ok(relative) = path.strip_prefix(&self.top) else { return };
-        if path == self.top && may_be_folder && !std::mem::replace(&mut self.is_gone, true) {
-            news.push(News::Unwatched(self.root.clone()));
+        if self.is_gone {
+            return;
+        } else if path == self.top && may_be_folder {
+            // Only the files that the journal knows are worth a look. Git has the rest.
+            self.is_gone = true;
+            news.push(News::Gone(self.root.clone(), RepoPath::default()));
+            return news.push(News::Unwatched(self.root.clone()));
         }
         if IGNORE_FILES.iter().any(|name| path.ends_with(name)) {
             self.rules = Rules::new(&self.top);
