@@ -119,7 +119,7 @@ async fn etcds_keys_of_format_1_open_and_those_of_a_newer_one_are_refused() {
     assert!(head.position > 3);
     assert_eq!(entries.iter().fold(Cursor::default(), |at, (_, sealed)| at.after(sealed)), head);
 
-    // The last key is the store's own. In base 64, its new value is format 99 and number 1.
-    put(&pairs[pairs.len() - 1]["key"], &"YwE=".into());
+    // In base 64: `/rooms/store`, with format 99 and number 1.
+    put(&"L3Jvb21zL3N0b3Jl".into(), &"YwE=".into());
     assert_eq!(store.steady_for().await.unwrap_err().code, mflow_protocol::Code::Upgrade);
 }
