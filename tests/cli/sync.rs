@@ -125,6 +125,15 @@ fn git_here_takes_nothing_from_there() {
 }
 
 #[test]
+fn a_new_file_that_is_rewritten_just_before_git_runs_still_travels() {
+    let (_team, first, second) = pair();
+    first.write("new", "one\n");
+    second.until("grep -qs one new");
+    first.sh("mflow pause; echo two > new; git add new; mflow resume").ok();
+    second.until("grep -q two new");
+}
+
+#[test]
 fn a_moved_folder_travels_and_a_deleted_checkout_does_not() {
     let team = Team::new(MFLOW, &[("src/deep/a", "a\n"), ("b", "b\n")]);
     let (first, second) = (team.member(), team.member());

@@ -110,7 +110,11 @@ impl Engine {
         {
             let (committed, shared) =
                 (self.committed_copy(path, git)?, self.copy_of(track.last().state)?);
-            let is_on_top = found.content.exists()
+            // All that git does to a file which it doesn't have is to remove it.
+            let is_gits =
+                committed.content.exists() || was_from_git || self.was_removed(path, &track)?;
+            let is_on_top = is_gits
+                && found.content.exists()
                 && sides_with(&found.content, &committed.content, &shared.content)
                     .unwrap_or(was_from_git);
             track.from_git = match here == committed.state() || self.is_checked_out(path, here, git)
@@ -124,6 +128,14 @@ impl Engine {
         }
         track.seen_to = self.store.last_change();
         Ok(track)
+    }
+
+    fn was_removed(&self, path: &RepoPath, track: &Track) -> Result<bool> {
+        let since = Filter {
+            limit: Some(limits::TRACED_CHANGES),
+            ..Filter::applied(&file(path), track.seen_to)
+        };
+        Ok(self.store.changes(&since)?.iter().any(|change| change.after.is_none()))
     }
 
     /// Whether the file changed with no tool call to explain it, and git has written its index since.
