@@ -3,13 +3,13 @@
 
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::client::{Client, CommitRequest, Launcher, new_id};
+use mflow_coordinator::client::{Choice, Client, CommitRequest, Launcher, new_id};
 use mflow_coordinator::os;
 use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::time::parse_duration;
 use mflow_protocol::{
-    AgentId, Caller, Error, LeaseInfo, LeaseKind, LockRequest, Request, Result, Rewrite, Selection,
-    limits,
+    AgentId, Caller, Change, ChangeId, Error, LeaseInfo, LeaseKind, LockRequest, Request, Result,
+    Rewrite, Selection, limits,
 };
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -18,7 +18,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The tools that act as the calling agent, whose before-hook says who that is.
-pub const ACTING_TOOLS: [&str; 6] = ["apply_patch", "changes", "claim", "commit", "undo", "unlock"];
+pub const ACTING_TOOLS: [&str; 7] =
+    ["apply_patch", "assign", "changes", "claim", "commit", "undo", "unlock"];
 
 /// What the before-hook announces, and the server then presents.
 pub fn words(tool: &str) -> Vec<String> {
@@ -65,6 +66,8 @@ struct Patch {
 #[derive(Deserialize, schemars::JsonSchema)]
 #[schemars(crate = "rmcp::schemars")]
 struct Commit {
+    /// Needed unless it is a `dry_run`.
+    #[serde(default)]
     message: String,
     /// Where your edits build on others' uncommitted lines, commit those too.
     #[serde(default)]
@@ -72,6 +75,40 @@ struct Commit {
     /// Only your edits to these files or folders.
     #[serde(default)]
     paths: Vec<String>,
+    /// `take` or `leave`: what to do with changes that may or may not be from your commands.
+    unsure: Option<String>,
+    /// Only show the diff that would be committed.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Assign {
+    /// Their numbers, from `log` or a refusal.
+    changes: Vec<u64>,
+    /// An agent, or `person`. The default is you.
+    to: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[schemars(crate = "rmcp::schemars")]
+struct Select {
+    /// Only these changes, by number.
+    #[serde(default)]
+    changes: Vec<u64>,
+    /// Only this agent's.
+    agent: Option<String>,
+    /// Only those to these files or folders.
+    #[serde(default)]
+    paths: Vec<String>,
+}
+
+impl Select {
+    fn selection(self, client: &Client, cwd: &Path) -> Result<Selection> {
+        let changes = self.changes.into_iter().map(ChangeId).collect();
+        Ok(Selection { changes, agent: self.agent, ..client.worktree.selection(cwd, &self.paths)? })
+    }
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -88,6 +125,11 @@ struct Undo {
     /// All of your edits.
     #[serde(default)]
     all: bool,
+    /// `take` or `leave`: what to do with changes that may or may not be from your commands.
+    unsure: Option<String>,
+    /// Only show the diff that it would make.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 #[tool_router]
@@ -181,14 +223,22 @@ impl Server {
     async fn commit(&self, Parameters(commit): Parameters<Commit>) -> CallToolResult {
         self.run("commit", move |cwd, client, caller| {
             let selection = client.worktree.selection(cwd, &commit.paths)?;
-            Ok(json!(client.commit(CommitRequest {
+            let request = CommitRequest {
                 caller,
                 inside: Vec::new(),
-                selection,
+                choice: Choice {
+                    selection,
+                    unsure: commit.unsure.map(|it| it.parse()).transpose()?,
+                },
                 message: commit.message,
                 runs_hooks: true,
-                together: commit.together
-            })?))
+                together: commit.together,
+            };
+            Ok(if commit.dry_run {
+                json!(client.preview_commit(request)?)
+            } else {
+                json!(client.commit(request)?)
+            })
         })
         .await
     }
@@ -204,7 +254,59 @@ impl Server {
                 turn: undo.turn,
                 ..client.worktree.selection(cwd, &undo.paths)?
             };
-            Ok(json!(client.rewrite(Caller::Named(agent), Vec::new(), Rewrite::Undo(selection))?))
+            let choice =
+                Choice { selection, unsure: undo.unsure.map(|it| it.parse()).transpose()? };
+            Ok(match undo.dry_run {
+                true => json!(client.preview_undo(Caller::Named(agent), &choice)?),
+                false => json!(client.undo(Caller::Named(agent), Vec::new(), &choice)?),
+            })
+        })
+        .await
+    }
+
+    #[tool(
+        description = "The latest changes to files, with their numbers and authors. An unsure one has `candidates` in place of an `agent`.",
+        annotations(read_only_hint = true)
+    )]
+    async fn log(&self, Parameters(select): Parameters<Select>) -> CallToolResult {
+        const MOST: usize = 100;
+        self.run("log", move |cwd, client, _| {
+            let changes: Vec<Change> = client.ask(&Request::Log(select.selection(client, cwd)?))?;
+            let item = |it: &Change| {
+                json!({ "id": it.id, "path": it.path, "kind": it.kind, "agent": it.agent, "candidates": it.candidates, "undone": it.settled })
+            };
+            Ok(json!({ "items": changes.iter().take(MOST).map(item).collect::<Vec<_>>() }))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "The one diff that some changes add up to. Without numbers, only uncommitted ones count.",
+        annotations(read_only_hint = true)
+    )]
+    async fn diff(&self, Parameters(select): Parameters<Select>) -> CallToolResult {
+        self.run("diff", move |cwd, client, _| {
+            Ok(json!(
+                client.net_diff(&Choice {
+                    selection: select.selection(client, cwd)?,
+                    unsure: None
+                })?
+            ))
+        })
+        .await
+    }
+
+    #[tool(
+        description = "Say whose some changes are, where mflow is unsure of their author.",
+        annotations(destructive_hint = false, open_world_hint = false)
+    )]
+    async fn assign(
+        &self,
+        Parameters(Assign { changes, to }): Parameters<Assign>,
+    ) -> CallToolResult {
+        self.run("assign", move |_, client, caller| {
+            let changes = changes.into_iter().map(ChangeId).collect();
+            Ok(json!({ "items": client.assign(caller, changes, to)? }))
         })
         .await
     }

@@ -26,13 +26,24 @@ fn aged(edits: u64) -> Scratch {
         let agent =
             format!("claude:{:08x}", (edit / 100).wrapping_mul(2_654_435_761) as u32).parse().ok();
         let data = EventData { agent: agent.clone(), paths: vec![name], ..EventData::default() };
-        let author =
-            Author { kind: ChangeKind::Edit, agent, call: Some(edit.to_string()), tool: None };
+        let author = Author::new(ChangeKind::Edit, agent).in_call(&edit.to_string(), "Edit");
         let [before, after] =
             &[edit, edit + 1].map(|it| Content::from(format!("// {it}\n").as_str()));
         let turn = ChangeId(edit / 10 * 10);
-        let change = NewChange { time: now, file: &file, author, turn, before, after, mode: None };
-        store.add_change(change, now).unwrap();
+        let (modes, head, reversal) = Default::default();
+        store.keep(before, now).and_then(|()| store.keep(after, now)).unwrap();
+        let change = NewChange {
+            time: now,
+            file: &file,
+            author,
+            turn,
+            before,
+            after,
+            modes,
+            head,
+            reversal,
+        };
+        store.add_change(change).unwrap();
         store.add_event(now, EventKind::EditApplied, &data).unwrap();
         if edit % 100 == 0 {
             sessions

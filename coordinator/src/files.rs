@@ -49,6 +49,32 @@ pub fn read_settings(path: &Path) -> Result<Option<String>> {
     String::from_utf8(bytes).map(Some).map_err(not_text)
 }
 
+/// What tells one state of a file from another, short of reading it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::from)
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
 pub fn is_executable(metadata: &Metadata) -> bool {
     metadata.mode() & 0o100 != 0
 }
@@ -80,6 +106,15 @@ pub fn replace(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<()> {
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 
+/// Puts what `make` creates in the place of whatever is at `path`, even if that is a link.
+pub fn replace_with(path: &Path, make: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("/"));
+    fs::create_dir_all(folder)?;
+    let prefix = format!("{TEMPORARY_PREFIX}{}-", std::process::id());
+    let made = tempfile::Builder::new().prefix(&prefix).make_in(folder, |new| make(new))?;
+    made.persist(path).map_err(|error| error.error)
+}
+
 /// How the files that [`replace`] writes are named until they are complete.
 pub const TEMPORARY_PREFIX: &str = ".mflow-tmp-";
 
@@ -97,4 +132,13 @@ pub fn remove_temporaries(folder: &Path) {
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Clears the way for a file, if all that stands at `path` is folders.
+pub fn remove_empty_folders(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        return Ok(());
+    }
+    fs::read_dir(path)?.try_for_each(|entry| remove_empty_folders(&entry?.path()))?;
+    fs::remove_dir(path)
 }

@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod engine;
 pub mod files;
 pub mod git;
+pub mod history;
 mod machine;
 pub mod os;
 pub mod patch;

@@ -106,6 +106,20 @@ pub fn commands_in(program: &str, folder: &Path) -> Vec<Vec<String>> {
     running.filter_map(words).collect()
 }
 
+/// The processes that began at or after `since`, each with whether it works inside `folder`.
+/// `None` where that can't be told.
+pub fn started_since(since: Timestamp, folder: &Path) -> Option<Vec<(ProcessInfo, bool)>> {
+    /// The length of the ticks in which `/proc` counts, on every architecture that mflow runs on.
+    const TICK_MILLIS: u64 = 10;
+    let uptime = std::fs::read_to_string("/proc/uptime").ok()?;
+    let ticks: u64 = uptime.split(' ').next()?.replace('.', "").parse().ok()?;
+    let ago = u64::try_from(now().since(since).as_millis()).ok()? / TICK_MILLIS;
+    let is_inside =
+        |pid| std::fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|it| it.starts_with(folder));
+    let recent = processes().into_iter().filter(|info| info.process.started + ago + 2 >= ticks);
+    Some(recent.map(|info| (info.clone(), is_inside(info.process.pid))).collect())
+}
+
 /// The process `pid` and all that descend from it.
 pub fn family(pid: u32) -> Vec<Process> {
     let (mut family, mut others): (Vec<_>, Vec<_>) =

@@ -2,11 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
+use std::io::ErrorKind::PermissionDenied;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
-use mflow_protocol::{Code, Error, Glob, Place, RepoPath, Result, Root, Selection, Shape, text};
+use mflow_protocol::{
+    Code, Error, Glob, Place, RepoPath, Result, Root, SETTINGS, Selection, Shape, text,
+};
 
 use crate::files::{failed, remove_if_present, shown};
 
@@ -68,12 +71,6 @@ fn git_common_dir(top: &Path) -> Option<PathBuf> {
     ))
 }
 
-/// The branch that is checked out, read without running git since every published edit names it.
-pub fn branch(top: &Path) -> Option<String> {
-    let head = fs::read(git_dir(top).join("HEAD")).ok()?;
-    head.trim_ascii().strip_prefix(b"ref: refs/heads/").map(text::encode)
-}
-
 pub fn git_dir(top: &Path) -> PathBuf {
     linked_git_dir(top).unwrap_or_else(|| top.join(".git"))
 }
@@ -94,7 +91,10 @@ impl Worktree {
 
     /// A state folder that arrived with a clone or an archive is not private, and counts for nothing.
     fn of_folder(top: &Path) -> Option<Self> {
-        Some(Self::plain(top)).filter(|worktree| is_private(&worktree.state.0))
+        Some(Self::plain(top)).filter(|Self { state, .. }| {
+            let is_closed = |error: std::io::Error| error.kind() == PermissionDenied;
+            is_private(&state.0) || (state.0.is_dir() && state.0.read_dir().is_err_and(is_closed))
+        })
     }
 
     /// The worktree whose top is `top`, whatever lies around it.
@@ -234,6 +234,13 @@ impl Worktree {
     }
 }
 
+/// Whether the file at `path` in `top` is one of the [`SETTINGS`], or one is a link to it.
+pub fn is_setting(top: &Path, path: &RepoPath) -> bool {
+    let full = top.join(path.to_path());
+    path.is_setting()
+        || SETTINGS.iter().any(|setting| full.starts_with(resolve(&top.join(setting))))
+}
+
 /// Whether `folder` is this user's alone.
 pub fn is_private(folder: &Path) -> bool {
     let user = rustix::process::geteuid().as_raw();
@@ -252,7 +259,8 @@ impl StateDir {
     }
 
     pub fn is_active(&self) -> bool {
-        self.file("active").exists()
+        // State that can't be read may be on, and must not pass for off in silence.
+        self.file("active").try_exists().unwrap_or_else(|error| error.kind() == PermissionDenied)
     }
 
     pub fn create(&self) -> Result<()> {

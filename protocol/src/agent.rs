@@ -13,6 +13,27 @@ use crate::{Error, LeaseId, Result, limits, text};
 pub struct AgentId(Arc<str>);
 
 impl AgentId {
+    /// The author of what a person has said is theirs.
+    pub fn person() -> Self {
+        Self("person".into())
+    }
+
+    /// Whether it is a person, or the shell that one is typing in.
+    pub fn is_person(&self) -> bool {
+        *self == Self::person() || self.harness() == Some("shell")
+    }
+
+    /// The same agent in the `number`th process that runs its conversation.
+    pub fn in_process(&self, number: u32) -> Self {
+        let (session, subagents) = self.0.split_at(self.0.find('/').unwrap_or(self.0.len()));
+        Self(format!("{session}~{number}{subagents}").into())
+    }
+
+    /// The agent that it is a subagent of, at the top, or else itself.
+    pub fn session(&self) -> Self {
+        self.with_parents().last().unwrap_or_else(|| self.clone())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -35,7 +56,13 @@ impl AgentId {
     /// The id with each long generated part cut to eight characters.
     pub fn short(&self) -> String {
         let Some((harness, rest)) = self.0.split_once(':') else { return self.0.to_string() };
-        let parts: Vec<_> = rest.split('/').map(shorten).collect();
+        let parts: Vec<_> = rest
+            .split('/')
+            .map(|part| {
+                let (name, process) = part.split_at(part.find('~').unwrap_or(part.len()));
+                format!("{}{process}", shorten(name))
+            })
+            .collect();
         format!("{harness}:{}", parts.join("/"))
     }
 }
@@ -93,6 +120,9 @@ pub struct Agent {
     pub after_hooks: bool,
     /// Its edit tools run a formatter themselves.
     pub formats_edits: bool,
+    /// Nothing keeps two processes from resuming its conversation at once.
+    #[serde(default)]
+    pub may_run_twice: bool,
 }
 
 impl Agent {
@@ -105,6 +135,7 @@ impl Agent {
             hears_before: false,
             after_hooks: false,
             formats_edits: false,
+            may_run_twice: false,
         }
     }
 }

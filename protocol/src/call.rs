@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Place, Root};
+use crate::{Place, Root, Shell};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
@@ -97,14 +97,6 @@ pub enum HunkLine {
     Add(String),
 }
 
-/// What a shell command does beyond its targets.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shell {
-    /// It runs something that could write any file.
-    pub may_write: bool,
-    pub git: Vec<GitUse>,
-}
-
 /// A git command that uses the index or the stash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GitUse {
@@ -148,11 +140,20 @@ pub struct CallEnd {
     pub ran_for: Option<Duration>,
     /// What the call wrote, where that turned out not to be what it had named.
     pub actual: Vec<Target>,
+    /// Its command goes on in the background.
+    pub leaves_job: bool,
 }
 
 impl CallEnd {
     pub fn new(id: String, outcome: Outcome) -> Self {
-        Self { id, outcome, seen: Seen::AsAsked, ran_for: None, actual: Vec::new() }
+        Self {
+            id,
+            outcome,
+            seen: Seen::AsAsked,
+            ran_for: None,
+            actual: Vec::new(),
+            leaves_job: false,
+        }
     }
 }
 
@@ -184,10 +185,16 @@ pub enum Milestone {
     Started,
     /// Every call that it made so far has finished, after-tool hooks included.
     BatchEnded,
-    /// A turn began or ended.
-    Turn,
+    TurnBegan,
+    TurnEnded,
     /// Its session ended, and with it those of its subagents.
     Ended,
+}
+
+impl Milestone {
+    pub fn is_between_turns(self) -> bool {
+        matches!(self, Self::TurnBegan | Self::TurnEnded)
+    }
 }
 
 /// The answer to a call. Both parts are written for a model.

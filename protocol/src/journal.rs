@@ -1,5 +1,6 @@
 //! The journal's records, and ways to select them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -28,10 +29,12 @@ impl fmt::Display for ChangeId {
 pub enum ChangeKind {
     /// A write that passed the guard.
     Edit,
-    /// Made while the author's shell command or after-tool hooks ran.
+    /// Made by a command or after-tool hook that is understood to write this file in this way.
     Shell,
-    /// Made by a person or program that mflow can't name.
+    /// Made outside the guard. Its author is unsure, until someone assigns it.
     External,
+    /// What git only moved about, as in a checkout, a stash or its pop. It is nobody's edit.
+    Git,
     Repair,
     Undo,
     Restore,
@@ -52,6 +55,7 @@ impl ChangeKind {
             Self::Edit => "edit",
             Self::Shell => "shell",
             Self::External => "external",
+            Self::Git => "git",
             Self::Repair => "repair",
             Self::Undo => "undo",
             Self::Restore => "restore",
@@ -68,16 +72,87 @@ pub struct Change {
     pub time: Timestamp,
     pub path: RepoPath,
     pub kind: ChangeKind,
-    /// Absent where the author is unknown.
+    /// Absent where the author is unsure.
     pub agent: Option<AgentId>,
+    /// For an unsure change, the agents that may have made it. A person always may have.
+    #[serde(default)]
+    pub candidates: Vec<AgentId>,
+    /// For a restore, whose work it brings back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<AgentId>,
     pub call: Option<String>,
     pub tool: Option<String>,
     #[serde(with = "hex_version")]
     pub before: Version,
     #[serde(with = "hex_version")]
     pub after: Version,
+    /// Permission bits, where they are known.
+    #[serde(default)]
+    pub mode_before: Option<u32>,
+    #[serde(default)]
+    pub mode_after: Option<u32>,
+    /// The commit that was checked out.
+    #[serde(default)]
+    pub head: Option<String>,
+    #[serde(default, skip_serializing_if = "Reversal::is_empty")]
+    pub reversal: Reversal,
     /// Undone, or for a refused or buried version, restored.
     pub settled: bool,
+}
+
+impl Change {
+    pub fn is_unsure(&self) -> bool {
+        self.kind == ChangeKind::External && self.agent.is_none()
+    }
+
+    /// The agent whose work it is.
+    pub fn worker(&self) -> Option<&AgentId> {
+        match self.kind {
+            ChangeKind::Git => None,
+            ChangeKind::Restore => self.owner.as_ref(),
+            _ => self.agent.as_ref(),
+        }
+    }
+
+    /// What undoing it amounts to.
+    pub fn inverse(&self) -> Reversal {
+        match self.reversal.is_empty() {
+            true => Reversal { undoes: vec![self.id], redoes: Vec::new() },
+            false => Reversal {
+                undoes: self.reversal.redoes.clone(),
+                redoes: self.reversal.undoes.clone(),
+            },
+        }
+    }
+}
+
+/// The earlier changes that an undo, a stash or the like takes out of a file, and puts back.
+/// A change that has one adds nothing of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reversal {
+    pub undoes: Vec<ChangeId>,
+    pub redoes: Vec<ChangeId>,
+}
+
+impl Reversal {
+    pub fn is_empty(&self) -> bool {
+        self.undoes.is_empty() && self.redoes.is_empty()
+    }
+}
+
+/// One after another. A change that is undone and then redone is in neither list.
+impl FromIterator<Reversal> for Reversal {
+    fn from_iter<I: IntoIterator<Item = Self>>(reversals: I) -> Self {
+        let mut net = BTreeMap::<_, i64>::new();
+        for Self { undoes, redoes } in reversals {
+            undoes.into_iter().for_each(|id| *net.entry(id).or_default() -= 1);
+            redoes.into_iter().for_each(|id| *net.entry(id).or_default() += 1);
+        }
+        let with_sign = |sign| {
+            net.iter().filter(|(_, count)| count.signum() == sign).map(|(id, _)| *id).collect()
+        };
+        Self { undoes: with_sign(-1), redoes: with_sign(1) }
+    }
 }
 
 /// Part of one worktree's journal. All of the conditions apply.
@@ -99,6 +174,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Whether it picks changes by where they stand in the journal, and so also committed ones.
+    pub fn is_by_position(&self) -> bool {
+        self.last.is_some() || !self.changes.is_empty()
+    }
+
     pub fn all(root: Root) -> Self {
         Self {
             root,
@@ -128,6 +208,7 @@ pub struct BlameLine {
     /// Absent for a line that is older than the journal.
     pub change: Option<ChangeId>,
     pub agent: Option<AgentId>,
+    pub candidates: Vec<AgentId>,
 }
 
 /// One file of a patch.
@@ -206,16 +287,6 @@ impl<P> FilePatch<P> {
 pub struct Applied {
     pub changes: Vec<Change>,
     pub notes: Vec<String>,
-}
-
-/// A file as the last commit has it, plus one agent's uncommitted lines.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
-    pub path: RepoPath,
-    /// Absent when the agent deleted the file, or it is too large for the journal.
-    pub content: Option<String>,
-    /// Nobody else has uncommitted lines in it.
-    pub whole: bool,
 }
 
 /// Serializes a [`Version`] as hexadecimal text.

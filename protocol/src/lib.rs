@@ -4,9 +4,11 @@
 
 mod agent;
 mod call;
+mod command;
 mod error;
 mod event;
 mod glob;
+mod history;
 mod journal;
 mod lease;
 pub mod limits;
@@ -20,14 +22,16 @@ pub mod time;
 pub use agent::{Agent, AgentId, Caller, Charge};
 pub use call::{
     Call, CallEnd, GitUse, Hunk, HunkLine, Intent, Lines, Milestone, Outcome, Replacement, Seen,
-    Shell, Sweep, SweepEffect, Target, Verdict,
+    Sweep, SweepEffect, Target, Verdict,
 };
+pub use command::{Dialect, Shell, Way, Writing};
 pub use error::{Code, Error, Result};
 pub use event::{Event, EventData, EventId, EventKind};
 pub use glob::Glob;
+pub use history::{FileHistory, Move, Receipt, Revert, Selected, Unsure};
 pub use journal::{
-    Applied, BlameLine, Change, ChangeId, ChangeKind, FileDiff, FilePatch, Hash, Selection, Share,
-    Version, hex_version,
+    Applied, BlameLine, Change, ChangeId, ChangeKind, FileDiff, FilePatch, Hash, Reversal,
+    Selection, Version, hex_version,
 };
 pub use lease::{Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
 pub use path::{Key, RepoPath, Root, SETTINGS};

@@ -111,8 +111,10 @@ pub const OPEN_CALLS_PER_AGENT: usize = 256;
 pub const PIPELINE: usize = 64;
 /// Events or changes in one reply; clients ask again for more.
 pub const PAGE: usize = 1024;
-/// How many changes of one file are searched for the author of a line.
+/// How many of a file's latest changes are searched for its uncommitted work.
 pub const TRACED_CHANGES: usize = 10_000;
+/// The same, for the work that a write has dropped.
+pub const CHANGES_CHECKED_FOR_LOSS: usize = 512;
 /// How many later requests may go ahead of a waiter.
 pub const OVERTAKES: u32 = 8;
 /// Refusals in a row on one file that earn a reservation.

@@ -74,6 +74,12 @@ impl RepoPath {
         is_within(&self.0, &folder.0)
     }
 
+    /// Whether it is one of the [`SETTINGS`], or lies in one, in any folder and letter case.
+    pub fn is_setting(&self) -> bool {
+        let folded = format!("/{}/", fold(&self.0));
+        SETTINGS.iter().any(|setting| folded.contains(&format!("/{setting}/")))
+    }
+
     pub fn key(&self) -> Key {
         Key(fold(&self.0))
     }

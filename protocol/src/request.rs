@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Charge, Error,
     Event, EventData, EventId, EventKind, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest,
-    Milestone, Overlap, Place, Root, Selection, Share, Status, Timestamp, Token, Verdict,
+    Milestone, Overlap, Place, Receipt, RepoPath, Revert, Root, Selected, Selection, Status,
+    Timestamp, Token, Verdict, Version, hex_version,
 };
 
 /// The first frame. Its form never changes.
@@ -26,7 +27,7 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     pub fn new(pid: u32) -> Self {
         let parts = [
@@ -129,11 +130,30 @@ pub enum Request {
         caller: Caller,
         root: Root,
     },
-    /// What committing the selected agent's work on top of commit `head` would record.
-    Shares {
+    /// The selected changes, with the history of their files: all of it, or only from those on.
+    Select {
         selection: Selection,
-        head: Option<String>,
-        together: bool,
+        with_earlier: bool,
+        caller: Option<AgentId>,
+    },
+    /// The bytes of a version, if the journal has them.
+    Content(#[serde(with = "hex_version")] Version),
+    /// Says whose changes are. With no agent, the caller's.
+    Assign {
+        caller: Caller,
+        changes: Vec<ChangeId>,
+        agent: Option<String>,
+    },
+    /// The hooks of this agent's commit have just run on these files.
+    HooksRan {
+        root: Root,
+        agent: AgentId,
+        paths: Vec<RepoPath>,
+    },
+    /// What a commit holds of each file.
+    Committed {
+        root: Root,
+        receipts: Vec<(RepoPath, Receipt)>,
     },
 
     /// `id` names the attempt, so that repeating it writes nothing twice.
@@ -150,7 +170,7 @@ pub enum Request {
 pub enum SyncCommand {
     Pause,
     Resume,
-    Resolve(crate::RepoPath, Side),
+    Resolve(RepoPath, Side),
 }
 
 /// Of a conflict: this checkout's, or the room's.
@@ -172,7 +192,10 @@ pub enum Rewrite {
         patch: Vec<FilePatch>,
         deadline: Timestamp,
     },
-    Undo(Selection),
+    Undo {
+        root: Root,
+        files: Vec<Revert>,
+    },
     Restore {
         change: ChangeId,
         force: bool,
@@ -197,7 +220,8 @@ pub enum Reply {
     Diffs(Vec<FileDiff>),
     Text(String),
     Blame(Vec<BlameLine>),
-    Shares(Vec<Share>),
+    Selected(Selected),
+    Content(Option<String>),
     Applied(Applied),
     Overlaps(Vec<Overlap>),
 }
@@ -235,7 +259,8 @@ replies! {
     Diffs(Vec<FileDiff>),
     Text(String),
     Blame(Vec<BlameLine>),
-    Shares(Vec<Share>),
+    Selected(Selected),
+    Content(Option<String>),
     Applied(Applied),
     Overlaps(Vec<Overlap>),
 }

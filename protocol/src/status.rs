@@ -34,6 +34,8 @@ pub struct AgentInfo {
     pub edits: u64,
     /// The tools of its open calls.
     pub running: Vec<String>,
+    /// The worktrees that it has worked in, during a turn that hasn't ended.
+    pub working_in: Vec<Root>,
 }
 
 /// What has been seen of one harness in one worktree.

@@ -2,12 +2,12 @@
 
 mod agents;
 mod front_ends;
+mod history;
 mod loops;
 mod rooms;
 mod swarms;
 
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use mflow_protocol::{AgentId, EventId};
 
 pub use agents::*;
 pub use front_ends::*;
+pub use history::*;
 pub use loops::*;
 pub use rooms::*;
 pub use swarms::*;
@@ -182,13 +183,23 @@ pub enum Command {
         kept: bool,
     },
     /// Show the journal's changes as diffs, oldest first
-    #[command(after_help = "Examples:\n  mflow diff --turn\n  mflow diff 42")]
+    #[command(
+        after_help = "Examples:\n  mflow diff --turn\n  mflow diff 42\n  mflow diff --net --stat --agent claude:6fff"
+    )]
     Diff {
         #[command(flatten)]
         select: Select,
         /// Show what others changed in the files that you, an agent, have read
         #[arg(long, conflicts_with = "Select")]
         unseen: bool,
+        /// Show the one diff that the changes add up to
+        #[arg(long, conflicts_with = "unseen")]
+        net: bool,
+        /// With --net, only count each file's added and removed lines
+        #[arg(long, requires = "net")]
+        stat: bool,
+        #[command(flatten)]
+        decide: Decide,
     },
     /// Print a file as a change left it, or as a refused write had it
     #[command(after_help = "Example:\n  mflow show 42 > theirs.rs")]
@@ -209,6 +220,11 @@ pub enum Command {
     Undo {
         #[command(flatten)]
         select: Select,
+        #[command(flatten)]
+        decide: Decide,
+        /// Show the diff that it would make, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Put a refused or buried version back
     #[command(after_help = "Example:\n  mflow restore 42")]
@@ -223,19 +239,21 @@ pub enum Command {
         dismiss: bool,
     },
     /// Commit one agent's edits, and leave the others' uncommitted
-    #[command(after_help = "Example:\n  mflow commit --agent codex:12707e28 -m 'Add paging'")]
-    Commit {
-        /// The message; several are joined as paragraphs
-        #[arg(short, long, required = true, value_name = "TEXT")]
-        message: Vec<String>,
-        /// Skip the pre-commit and commit-msg hooks
-        #[arg(long, short)]
-        no_verify: bool,
-        /// Where the edits build on others' uncommitted lines, commit those too
-        #[arg(long)]
-        together: bool,
-        #[command(flatten)]
-        select: Select,
+    #[command(
+        after_help = "Examples:\n  mflow commit --agent codex:12707e28 -m 'Add paging'\n  mflow commit --agent codex:12707e28 --unsure take --dry-run"
+    )]
+    Commit(CommitFlags),
+    /// Say whose changes are, where mflow is unsure
+    #[command(
+        after_help = "Examples:\n  mflow assign 41 42 --to claude:6fff\n  mflow assign 43 --to me"
+    )]
+    Assign {
+        /// From `mflow log`
+        #[arg(required = true, value_name = "CHANGE")]
+        changes: Vec<u64>,
+        /// An agent, or `me`
+        #[arg(long, value_name = "AGENT")]
+        to: String,
     },
     /// Apply a `*** Begin Patch` text or a unified diff, all or nothing
     #[command(after_help = "Example:\n  git diff main fix | mflow apply-patch")]
@@ -300,34 +318,4 @@ pub struct LockFlags {
     /// Shown to whoever it stops
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
-}
-
-/// Part of the journal. All of the conditions apply.
-#[derive(Args)]
-pub struct Select {
-    /// Changes by their numbers in `mflow log`
-    #[arg(value_name = "CHANGE")]
-    pub changes: Vec<u64>,
-    /// By this agent and its subagents: an id, a short name or an unambiguous prefix
-    #[arg(long, value_name = "ID")]
-    pub agent: Option<String>,
-    /// To this file or folder; may be repeated
-    #[arg(long = "path", value_name = "P", allow_hyphen_values = true)]
-    pub paths: Vec<PathBuf>,
-    /// By the last N tool calls
-    #[arg(long, value_name = "N")]
-    pub last: Option<NonZeroUsize>,
-    /// In the latest turn that changed anything
-    #[arg(long)]
-    pub turn: bool,
-}
-
-impl Select {
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
-            && self.agent.is_none()
-            && self.paths.is_empty()
-            && self.last.is_none()
-            && !self.turn
-    }
 }

@@ -3,18 +3,18 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use mflow_coordinator::client::CommitRequest;
+use mflow_coordinator::client::{Choice, CommitRequest, FileStat, Preview};
 use mflow_coordinator::files::{failed, read_bounded};
 use mflow_coordinator::patch;
 use mflow_protocol::{
-    AgentId, BlameLine, Change, ChangeId, Code, Error, FileDiff, Request, Result, Rewrite,
-    Selection, limits, text,
+    AgentId, Applied, BlameLine, Change, ChangeId, ChangeKind, Code, Error, FileDiff, Request,
+    Result, Rewrite, Selection, limits, text,
 };
 use serde_json::json;
 
-use crate::args::Select;
+use crate::args::{CommitFlags, Decide, Select};
 use crate::context::{Context, has_piped_input};
-use crate::output::{DIM, Output, clock, colour_diff, paint, table};
+use crate::output::{BAD, DIM, GOOD, Output, clock, colour_diff, paint, table};
 
 fn selection(context: &Context, select: &Select) -> Result<Selection> {
     Ok(Selection {
@@ -26,8 +26,25 @@ fn selection(context: &Context, select: &Select) -> Result<Selection> {
     })
 }
 
-fn author(agent: Option<&AgentId>) -> String {
-    agent.map_or_else(|| "unknown author".to_owned(), ToString::to_string)
+fn choice(context: &Context, select: &Select, decide: &Decide) -> Result<Choice> {
+    Ok(Choice { selection: selection(context, select)?, unsure: decide.unsure })
+}
+
+/// Short enough for a column. `mflow diff N` names every candidate.
+fn author(agent: Option<&AgentId>, candidates: &[AgentId]) -> String {
+    match (agent, candidates) {
+        (Some(agent), _) => agent.to_string(),
+        (None, []) => "unknown author".to_owned(),
+        (None, [only]) => format!("unsure ({only}?)"),
+        (None, several) => format!("unsure ({} agents?)", several.len()),
+    }
+}
+
+fn author_of(change: &Change) -> String {
+    match (change.kind, &change.agent) {
+        (ChangeKind::Git, None) => "-".to_owned(),
+        (_, agent) => author(agent.as_ref(), &change.candidates),
+    }
 }
 
 fn verb(change: &Change) -> &'static str {
@@ -55,7 +72,7 @@ pub fn log(context: &Context, select: &Select, kept: bool, out: &mut Output) -> 
             change.id.to_string(),
             clock(change.time),
             change.kind.name().to_owned(),
-            author(change.agent.as_ref()),
+            author_of(change),
             change.path.to_string(),
             paint(DIM, state),
         ]
@@ -81,16 +98,57 @@ pub fn diff(context: &Context, select: &Select, out: &mut Output) -> Result<u8> 
             .pages(selection(context, select)?, Request::Diff, |diff: &FileDiff| diff.change.id)?;
     diffs.reverse();
     for FileDiff { change, diff } in diffs.iter().filter(|_| !out.is_json).collect::<Vec<_>>() {
+        let who = match &change.candidates[..] {
+            [] if change.kind == ChangeKind::Git && change.agent.is_none() => String::new(),
+            [] => format!(" by {}", author_of(change)),
+            candidates => format!(" by {} or a person", text::some_of(candidates)),
+        };
         let heading = format!(
-            "# change {}: {} by {}, {}\n",
+            "# change {}: {}{who}, {}\n",
             change.id,
             change.kind.name(),
-            author(change.agent.as_ref()),
             clock(change.time)
         );
         print_content(&(heading + diff), out, colour_diff);
     }
     Ok(out.items("journal.diff", &diffs, "No change is on record.", String::new))
+}
+
+pub fn net(
+    context: &Context,
+    select: &Select,
+    decide: &Decide,
+    stat: bool,
+    out: &mut Output,
+) -> Result<u8> {
+    let preview = context.client().net_diff(&choice(context, select, decide)?)?;
+    Ok(show_preview("journal.net", &preview, stat, out))
+}
+
+fn show_preview(name: &str, preview: &Preview, stat: bool, out: &mut Output) -> u8 {
+    preview.notes.iter().for_each(|note| out.comment(note));
+    if preview.items.is_empty() {
+        out.comment("No file would differ.");
+    } else if !stat {
+        print_content(&preview.diff, out, colour_diff);
+    }
+    let row = |FileStat { path, added, removed }: &FileStat| match added.zip(*removed) {
+        Some((added, removed)) => vec![
+            path.to_string(),
+            paint(GOOD, format_args!("+{added}")),
+            paint(BAD, format_args!("-{removed}")),
+        ],
+        None => vec![path.to_string(), paint(DIM, "not text")],
+    };
+    out.result(name, preview, || table(0, preview.items.iter().filter(|_| stat).map(row)))
+}
+
+pub fn assign(context: &Context, changes: &[u64], to: String, out: &mut Output) -> Result<u8> {
+    let ids = changes.iter().copied().map(ChangeId).collect();
+    let changes = context.client().assign(context.caller(), ids, Some(to))?;
+    let row =
+        |change: &Change| vec![change.id.to_string(), author_of(change), change.path.to_string()];
+    Ok(out.items("journal.assigned", &changes, "", || table(0, changes.iter().map(row))))
 }
 
 pub fn unseen(context: &Context, out: &mut Output) -> Result<u8> {
@@ -115,7 +173,7 @@ pub fn blame(context: &Context, path: &Path, out: &mut Output) -> Result<u8> {
     let row = |line: &BlameLine| {
         let (change, who) = line.change.map_or_else(
             || ("-".to_owned(), "-".to_owned()),
-            |id| (id.to_string(), author(line.agent.as_ref())),
+            |id| (id.to_string(), author(line.agent.as_ref(), &line.candidates)),
         );
         vec![
             paint(DIM, change),
@@ -130,6 +188,10 @@ pub fn blame(context: &Context, path: &Path, out: &mut Output) -> Result<u8> {
 fn rewrite(context: &Context, name: &str, rewrite: Rewrite, out: &mut Output) -> Result<u8> {
     let applied =
         context.client().rewrite(context.caller(), context.enclosing_leases(), rewrite)?;
+    Ok(show_applied(name, &applied, out))
+}
+
+fn show_applied(name: &str, applied: &Applied, out: &mut Output) -> u8 {
     applied.notes.iter().for_each(|note| out.comment(note));
     let line = |change: &Change| {
         format!(
@@ -139,20 +201,36 @@ fn rewrite(context: &Context, name: &str, rewrite: Rewrite, out: &mut Output) ->
             paint(DIM, format_args!("(change {})", change.id))
         )
     };
-    Ok(out.result(name, &json!({ "items": applied.changes, "notes": applied.notes }), || {
-        match &applied.changes[..] {
+    out.result(
+        name,
+        &json!({ "items": applied.changes, "notes": applied.notes }),
+        || match &applied.changes[..] {
             [] => "The files were already so.".to_owned(),
             changes => changes.iter().map(line).collect(),
-        }
-    }))
+        },
+    )
 }
 
-pub fn undo(context: &Context, select: &Select, out: &mut Output) -> Result<u8> {
-    let mut selection = selection(context, select)?;
+pub fn undo(
+    context: &Context,
+    select: &Select,
+    decide: &Decide,
+    dry_run: bool,
+    out: &mut Output,
+) -> Result<u8> {
+    let mut choice = choice(context, select, decide)?;
     if select.is_empty() {
-        selection.last = Some(1);
+        choice.selection.last = Some(1);
     }
-    rewrite(context, "edit.undone", Rewrite::Undo(selection), out)
+    let (mut client, caller) = (context.client(), context.caller());
+    Ok(match dry_run {
+        true => show_preview("undo.planned", &client.preview_undo(caller, &choice)?, false, out),
+        false => show_applied(
+            "edit.undone",
+            &client.undo(caller, context.enclosing_leases(), &choice)?,
+            out,
+        ),
+    })
 }
 
 pub fn restore(context: &Context, change: u64, force: bool, out: &mut Output) -> Result<u8> {
@@ -184,24 +262,25 @@ pub fn apply_patch(context: &Context, file: Option<&Path>, out: &mut Output) -> 
     rewrite(context, "edit.applied", Rewrite::Patch(files), out)
 }
 
-pub fn commit(
-    context: &Context,
-    select: &Select,
-    message: &[String],
-    runs_hooks: bool,
-    together: bool,
-    out: &mut Output,
-) -> Result<u8> {
-    let (caller, inside, message) =
-        (context.caller(), context.enclosing_leases(), message.join("\n\n"));
-    let commit = context.client().commit(CommitRequest {
-        caller,
-        inside,
-        selection: selection(context, select)?,
-        message,
-        runs_hooks,
-        together,
-    })?;
+pub fn commit(context: &Context, flags: &CommitFlags, out: &mut Output) -> Result<u8> {
+    let request = CommitRequest {
+        caller: context.caller(),
+        inside: context.enclosing_leases(),
+        choice: choice(context, &flags.select, &flags.decide)?,
+        message: flags.message.join("\n\n"),
+        runs_hooks: !flags.no_verify,
+        together: flags.together,
+    };
+    if flags.dry_run {
+        return Ok(show_preview(
+            "commit.planned",
+            &context.client().preview_commit(request)?,
+            false,
+            out,
+        ));
+    }
+    let commit = context.client().commit(request)?;
+    commit.notes.iter().for_each(|note| out.comment(note));
     if !commit.output.is_empty() {
         out.comment(commit.output.trim_end());
     }

@@ -74,15 +74,19 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
 
         Command::Log { select, kept } => history::log(&context, &select, kept, out),
         Command::Diff { unseen: true, .. } => history::unseen(&context, out),
+        Command::Diff { net: true, select, stat, decide, .. } => {
+            history::net(&context, &select, &decide, stat, out)
+        }
         Command::Diff { select, .. } => history::diff(&context, &select, out),
         Command::Show { change } => history::show(&context, change, out),
         Command::Blame { path } => history::blame(&context, &path, out),
-        Command::Undo { select } => history::undo(&context, &select, out),
+        Command::Undo { select, decide, dry_run } => {
+            history::undo(&context, &select, &decide, dry_run, out)
+        }
+        Command::Assign { changes, to } => history::assign(&context, &changes, to, out),
         Command::Restore { change, dismiss: true, .. } => history::dismiss(&context, change, out),
         Command::Restore { change, force, .. } => history::restore(&context, change, force, out),
-        Command::Commit { message, no_verify, together, select } => {
-            history::commit(&context, &select, &message, !no_verify, together, out)
-        }
+        Command::Commit(flags) => history::commit(&context, &flags, out),
         Command::ApplyPatch { file } => history::apply_patch(&context, file.as_deref(), out),
 
         Command::Room(command) => in_room(&context, command, out),

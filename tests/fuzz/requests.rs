@@ -6,8 +6,8 @@ use mflow_coordinator::engine::{Client, Engine, Settings};
 use mflow_coordinator::store::{Retention, Store};
 use mflow_protocol::{
     Agent, Call, CallEnd, Caller, ChangeId, EventId, FilePatch, Intent, LeaseId, LeaseKind, Lines,
-    LockRequest, Outcome, Place, Request, Rewrite, Seen, Selection, Shape, Shell, Target,
-    Timestamp, Token,
+    LockRequest, Outcome, Place, Receipt, Request, Revert, Rewrite, Seen, Selection, Shape, Shell,
+    Target, Timestamp, Token,
 };
 use mflow_testkit::disk::{Disk, root};
 use rand::RngExt;
@@ -51,6 +51,22 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
         Selection { last: Some(2), paths, before: Some(ChangeId(9)), ..Selection::all(root()) };
     let one =
         Selection { changes: vec![change], agent: Some(name.into()), ..Selection::all(root()) };
+    let version = mflow_coordinator::text::Content::from("one\n").version();
+    let revert = Revert {
+        path: file.path.clone(),
+        at: change,
+        version,
+        content: Some("one\n".into()),
+        mode: Some(0o644),
+        changes: vec![change],
+    };
+    let receipt = Receipt {
+        object: None,
+        at: change,
+        through: change,
+        except: Default::default(),
+        moved_to: None,
+    };
     vec![
         begin(Intent::Read(Lines { first: 1, last: 2 }), None),
         begin(Intent::Replace(Some("one\nother\n".into())), None),
@@ -65,12 +81,17 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
         Request::Events { after: EventId(1), wait: false },
         Request::Log(one.clone()),
         Request::Diff(some.clone()),
-        Request::Shares { selection: one, head: None, together: false },
+        Request::Select { selection: some, with_earlier: true, caller: Some(agent.id.clone()) },
+        Request::Assign { caller: caller.clone(), changes: vec![change], agent: Some(name.into()) },
+        Request::Select { selection: one, with_earlier: false, caller: None },
+        Request::Content(version),
+        Request::Committed { root: root(), receipts: vec![(file.path.clone(), receipt)] },
+        Request::HooksRan { root: root(), agent: agent.id.clone(), paths: vec![file.path.clone()] },
         Request::Show(change),
         Request::Blame(file.clone()),
         Request::Status,
         rewrite(Rewrite::Tool { tool: "patch".into(), patch, deadline }),
-        rewrite(Rewrite::Undo(some)),
+        rewrite(Rewrite::Undo { root: root(), files: vec![revert] }),
         rewrite(Rewrite::Restore { change, force: true }),
         rewrite(Rewrite::Dismiss(change)),
     ]

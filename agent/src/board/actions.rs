@@ -1,8 +1,9 @@
 //! What a person can do from the board.
 
+use mflow_coordinator::client::Choice;
 use mflow_coordinator::os;
 use mflow_protocol::{
-    Caller, ChangeId, FileDiff, LeaseId, Request, Result, Rewrite, Selection, Token, text,
+    Caller, ChangeId, FileDiff, LeaseId, Request, Result, Selection, Token, text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -61,8 +62,11 @@ impl Control {
         let (all, caller) =
             (Selection::all(self.worktree.root()), Caller::Named("dashboard".parse()?));
         let undo = |selection| {
-            let undone =
-                self.client().rewrite(caller.clone(), Vec::new(), Rewrite::Undo(selection))?;
+            let undone = self.client().undo(
+                caller.clone(),
+                Vec::new(),
+                &Choice { selection, unsure: None },
+            )?;
             Ok(format!(
                 "Took back the changes to {}.",
                 text::some_of(undone.changes.iter().map(|change| &change.path))

@@ -8,7 +8,8 @@ use mflow_coordinator::os;
 use mflow_coordinator::worktree::{Worktree, resolve};
 use mflow_protocol::{
     Agent, Applied, Call, CallEnd, Caller, Code, Error, FilePatch, GitUse, Intent, Milestone,
-    Outcome, Place, Request, Result, Rewrite, Seen, Shape, Shell, Sweep, Target, Verdict, limits,
+    Outcome, Place, Request, Result, Rewrite, Seen, Shape, Shell, Sweep, Target, Verdict, Way,
+    Writing, limits,
 };
 
 use super::shell::{self, GitCommand};
@@ -29,6 +30,7 @@ pub struct Gate<'a> {
 struct Parts<'a> {
     call: &'a ToolCall,
     shell: Option<Shell>,
+    leaves_job: bool,
     parts: Vec<(Worktree, Call)>,
 }
 
@@ -64,6 +66,20 @@ impl Parts<'_> {
         Ok(())
     }
 
+    fn add_writing(&mut self, Writing { place, endings, way }: Writing<PathBuf>) {
+        let Some(worktree) = Worktree::active_around(&place) else { return };
+        let locate = |path: PathBuf| worktree.place(&path, Shape::File).ok().flatten();
+        // A copy from outside the worktree could hold anything.
+        let way = way.located(locate).unwrap_or(Way::Outputs { appends: false, streams: false });
+        if let Some(place) = locate(place) {
+            self.of(worktree).shell.get_or_insert_default().writes.push(Writing {
+                place,
+                endings,
+                way,
+            });
+        }
+    }
+
     fn add_git(&mut self, git: GitCommand) {
         let folder = resolve(&git.folder);
         // In a nested repository, git works on that one, and a folder yet to be made may become one.
@@ -91,8 +107,8 @@ impl Parts<'_> {
 }
 
 impl Gate<'_> {
-    fn parts(&self, call: &ToolCall) -> Result<Vec<(Worktree, Call)>> {
-        let mut parts = Parts { call, shell: None, parts: Vec::new() };
+    fn parts<'a>(&self, call: &'a ToolCall) -> Result<Parts<'a>> {
+        let mut parts = Parts { call, shell: None, leaves_job: false, parts: Vec::new() };
         let here = || Worktree::active_around(&resolve(self.cwd));
         match &call.action {
             Action::Files(files) => {
@@ -105,7 +121,11 @@ impl Gate<'_> {
                     .as_ref()
                     .map_or_else(|| self.cwd.to_owned(), |folder| self.cwd.join(folder));
                 let effects = shell::analyse(command, &folder, self.home);
-                parts.shell = Some(Shell { may_write: effects.may_write, git: Vec::new() });
+                parts.shell = Some(Shell {
+                    is_opaque: effects.is_opaque,
+                    checks_out: effects.checks_out,
+                    ..Shell::default()
+                });
                 let ends_in = effects
                     .ends_in
                     .as_deref()
@@ -119,6 +139,8 @@ impl Gate<'_> {
                     // A word that can't be a path is the shell's to complain about.
                     let _ = parts.add_target(&path, intent);
                 }
+                effects.writes.into_iter().for_each(|writing| parts.add_writing(writing));
+                parts.leaves_job = effects.leaves_job;
                 effects.git.into_iter().for_each(|git| parts.add_git(git));
             }
             Action::Mcp(tool) => here()
@@ -126,7 +148,7 @@ impl Gate<'_> {
                 .for_each(|worktree| parts.of(worktree).announces.push(crate::mcp::words(tool))),
             Action::Delegate => drop(here().map(|worktree| parts.of(worktree))),
         }
-        Ok(parts.parts)
+        Ok(parts)
     }
 
     fn client(&self, worktree: Worktree) -> Client {
@@ -140,7 +162,7 @@ impl Gate<'_> {
             Instant::now() + self.wait + (limits::HOOK_DEADLINE - limits::HOOK_WAIT),
         );
         let mut verdict = Verdict::default();
-        let asked = self.parts(call).and_then(|parts| {
+        let asked = self.parts(call).and_then(|Parts { parts, .. }| {
             for (worktree, call) in parts {
                 let request = Request::Begin { agent: self.agent.clone(), call, deadline };
                 let answer: Verdict =
@@ -167,7 +189,7 @@ impl Gate<'_> {
     pub fn after(&self, call: &ToolCall, ending: &Ending) -> (Verdict, Option<Error>) {
         let give_up = Instant::now() + limits::HOOK_DEADLINE;
         let mut verdict = Verdict::default();
-        let told = self.parts(call).and_then(|parts| {
+        let told = self.parts(call).and_then(|Parts { parts, leaves_job, .. }| {
             let has_reads = parts
                 .iter()
                 .flat_map(|(_, call)| &call.targets)
@@ -195,6 +217,7 @@ impl Gate<'_> {
                     },
                     seen: if has_reads { ending.seen.clone() } else { Seen::Nothing },
                     ran_for: ending.ran_for,
+                    leaves_job: leaves_job || ending.leaves_job,
                     actual: place
                         .map(|place| Target { place, intent: Intent::Amend })
                         .into_iter()

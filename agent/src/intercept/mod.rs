@@ -58,7 +58,8 @@ pub fn hook(named: Harness, payload: &[u8], surroundings: &Surroundings) -> Answ
         Ok(hook) => hook,
         Err(error) => return Answer::unreadable(&error, surroundings),
     };
-    if matches!(hook.event, adapters::Event::Reached(Milestone::Started | Milestone::Turn)) {
+    if matches!(hook.event, adapters::Event::Reached(it) if it == Milestone::Started || it.is_between_turns())
+    {
         let top = Worktree::active_around(&hook.cwd).map(|worktree| worktree.top);
         hook.agent.after_hooks = top.is_some_and(|top| {
             crate::install::has_other_after_hooks(hook.harness, &top, surroundings.home.as_deref())

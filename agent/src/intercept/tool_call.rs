@@ -33,10 +33,12 @@ pub struct Ending {
     pub ran_for: Option<Duration>,
     /// The file that the tool wrote, where it may have chosen another than it was given.
     pub written: Option<PathBuf>,
+    /// The harness lets the command go on in the background.
+    pub leaves_job: bool,
 }
 
 impl Ending {
     pub fn new(outcome: Outcome, seen: Seen) -> Self {
-        Self { outcome, seen, ran_for: None, written: None }
+        Self { outcome, seen, ran_for: None, written: None, leaves_job: false }
     }
 }

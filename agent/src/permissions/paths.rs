@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use mflow_coordinator::files::shown;
-use mflow_coordinator::worktree::{Worktree, resolve};
-use mflow_protocol::{Error, Place, Result, SETTINGS, Shape};
+use mflow_coordinator::worktree::{Worktree, is_setting, resolve};
+use mflow_protocol::{Error, Place, Result, Shape};
 
 /// The real path of `name`, if it is in the worktree and not in git's or mflow's own folder.
 pub fn readable(worktree: &Worktree, cwd: &Path, name: &Path) -> Result<PathBuf> {
@@ -20,13 +20,7 @@ pub fn readable(worktree: &Worktree, cwd: &Path, name: &Path) -> Result<PathBuf>
 pub fn writable(worktree: &Worktree, cwd: &Path, name: &Path) -> Result<Place> {
     let path = readable(worktree, cwd, name)?;
     let place = worktree.place(&path, Shape::File)?.ok_or_else(|| off_limits(name))?;
-    let folded = format!("/{}/", place.path.key().names().collect::<Vec<_>>().join("/"));
-    // A setting may be a link to a file that has an innocent name.
-    let is_setting = |setting: &&str| {
-        folded.contains(&format!("/{setting}/"))
-            || path.starts_with(resolve(&worktree.top.join(setting)))
-    };
-    if SETTINGS.iter().any(is_setting) { Err(off_limits(name)) } else { Ok(place) }
+    if is_setting(&worktree.top, &place.path) { Err(off_limits(name)) } else { Ok(place) }
 }
 
 fn off_limits(name: &Path) -> Error {

@@ -82,7 +82,7 @@ fn signal_all(signal: Signal) {
 
 #[cfg(target_os = "linux")]
 fn confine(rules: &Rules) -> Result<(), Box<dyn Error>> {
-    if !rules.protected.is_empty() {
+    if !rules.protected.is_empty() || !rules.hidden.is_empty() {
         super::linux::protect(rules)?;
         // The working folder was entered before the mounts, and may lie under one.
         std::env::set_current_dir(std::env::current_dir()?)?;

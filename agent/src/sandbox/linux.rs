@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use landlock::{
@@ -10,6 +11,7 @@ use landlock::{
 };
 use mflow_coordinator::os;
 use mflow_protocol::text;
+use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -32,7 +34,25 @@ pub fn protect(rules: &Rules) -> Result {
         MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM,
     )?;
     existing(&rules.exposed).try_for_each(|path| rustix::mount::mount_bind(&path, &path))?;
-    existing(&rules.protected).try_for_each(|path| mount_read_only(&path))
+    existing(&rules.protected).try_for_each(|path| mount_read_only(&path))?;
+    existing(&rules.hidden).try_for_each(|folder| hide(&folder, &rules.unhidden))
+}
+
+/// Covers `folder` with an empty one, into which the `unhidden` files are mounted.
+fn hide(folder: &Path, unhidden: &[String]) -> Result {
+    let open = |path: PathBuf| {
+        Ok((rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path))
+    };
+    let files = existing(unhidden).map(open).collect::<rustix::io::Result<Vec<_>>>()?;
+    rustix::mount::mount("none", folder, "tmpfs", MountFlags::empty(), c"mode=0700,size=64k")?;
+    for (file, path) in files {
+        std::fs::write(&path, "")?;
+        rustix::mount::mount_bind(format!("/proc/self/fd/{}", file.as_raw_fd()), &path)?;
+        if path.is_file() {
+            mount_read_only(&path)?;
+        }
+    }
+    mount_read_only(folder)
 }
 
 fn mount_read_only(path: &Path) -> Result {
@@ -53,6 +73,7 @@ pub fn confine(rules: &Rules) -> Result {
         .scope(Scope::Signal)?
         .create()?
         .add_rules(path_beneath_rules(existing(&rules.readable), AccessFs::from_read(REQUIRED)))?
+        .add_rules(path_beneath_rules(existing(&rules.listable), AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(existing(&rules.writable), AccessFs::from_all(REQUIRED)))?
         .restrict_self()?;
     if rules.network { Ok(()) } else { deny_sockets(rules.local_sockets) }

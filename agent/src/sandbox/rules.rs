@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
-use mflow_coordinator::worktree::Worktree;
+use mflow_coordinator::socket::Endpoint;
+use mflow_coordinator::worktree::{Worktree, resolve};
 use mflow_protocol::text;
 use serde::{Deserialize, Serialize};
 
@@ -32,11 +33,17 @@ pub struct Rules {
     pub protected: Vec<String>,
     /// Exceptions inside `protected`.
     pub exposed: Vec<String>,
+    /// Folders that look empty, but for what is `unhidden`.
+    pub hidden: Vec<String>,
+    pub unhidden: Vec<String>,
+    /// Folders whose names may be listed, though not all of their files may be read.
+    pub listable: Vec<String>,
     pub network: bool,
     /// Through one, a command could have the coordinator or another server write for it.
     pub local_sockets: bool,
 }
 
+const COORDINATOR: Endpoint = Endpoint::COORDINATOR;
 const SYSTEM: [&str; 13] = [
     "/bin",
     "/sbin",
@@ -111,7 +118,6 @@ impl Rules {
                         Err(_) => Some(top.join(path)),
                     },
                 ));
-                protected.push(worktree.state.path().to_owned());
                 match git {
                     true => writable.extend(worktree.git_common.clone()),
                     false => protected.extend(SETTINGS.map(|name| top.join(name))),
@@ -124,8 +130,36 @@ impl Rules {
             writable: encode(writable),
             protected: encode(protected),
             exposed: encode(exposed),
+            // The state holds the room's keys, every journaled file, and the way to the supervisor.
+            hidden: encode(vec![worktree.state.path().to_owned()]),
+            unhidden: encode(
+                ["active", COORDINATOR.socket, COORDINATOR.address]
+                    .map(|it| worktree.state.file(it))
+                    .into(),
+            ),
+            listable: Vec::new(),
             network: matches!(reach, Reach::Outside | Reach::Develop { network: true, .. }),
             local_sockets: matches!(reach, Reach::Develop { .. }),
+        }
+    }
+
+    /// Landlock can only allow whole trees. So in place of a readable folder that holds a hidden
+    /// one, each of its other entries is allowed. That can't be done for one that is written in.
+    pub fn do_without_mounts(&mut self) {
+        self.protected.clear();
+        for hidden in std::mem::take(&mut self.hidden).iter().map(|path| text::to_path(path)) {
+            let holds_it = |path: &mut String| hidden.starts_with(text::to_path(path));
+            let above: Vec<_> = self.readable.extract_if(.., holds_it).collect();
+            let is_allowed =
+                |folder: &&Path| above.iter().any(|top| folder.starts_with(text::to_path(top)));
+            for folder in hidden.ancestors().skip(1).filter(is_allowed) {
+                let entries =
+                    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+                // Landlock follows a link, which may lead back up.
+                let others = entries.filter(|path| !hidden.starts_with(resolve(path)));
+                self.readable.extend(others.map(|path| text::from_path(&path)));
+            }
+            self.listable.extend(above);
         }
     }
 }

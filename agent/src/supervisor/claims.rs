@@ -41,7 +41,7 @@ impl Claims {
 
 impl Live {
     /// Tells the coordinator what holds for those who work for this session, such as the harness under `pid`.
-    pub(super) fn take_charge(&self, pid: Option<u32>) -> Result<()> {
+    pub fn take_charge(&self, pid: Option<u32>) -> Result<()> {
         let is_holder = self.agent.id == self.claims.holder.id;
         let charge = Charge { read_only: !self.setup.policy.may_write(), pid, claims: Vec::new() };
         if is_holder { self.declare_claims(pid) } else { self.declare(&self.agent, charge) }

@@ -138,7 +138,7 @@ impl Live {
         self.await_slot().await?;
         self.enter(State::Running, None)?;
         self.blocking(|live| {
-            live.gate().reached(Milestone::Turn).and_then(|()| live.take_charge(None))
+            live.gate().reached(Milestone::TurnBegan).and_then(|()| live.take_charge(None))
         })
         .await?
     }
@@ -151,7 +151,7 @@ impl Live {
         // Ending the agent also ends the waits of its threads, but one may be just about to begin.
         let mut is_last = false;
         let stays = self.stays && error.is_none() && self.threads.is_empty();
-        let milestone = if stays { Milestone::Turn } else { Milestone::Ended };
+        let milestone = if stays { Milestone::TurnEnded } else { Milestone::Ended };
         while !is_last {
             is_last = self.threads.is_empty();
             let live = Arc::clone(self);

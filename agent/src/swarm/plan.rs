@@ -8,7 +8,7 @@ use std::path::Path;
 
 use mflow_coordinator::config::{parse_toml, read_toml_source, toml_error};
 use mflow_coordinator::files::shown;
-use mflow_protocol::{Code, Error, Glob, Place, Region, Result, Root, Shape, limits, text};
+use mflow_protocol::{Code, Error, Glob, Place, Region, Result, Root, Shape, Unsure, limits, text};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -40,6 +40,7 @@ struct Written {
     retries: Option<u8>,
     #[serde(default)]
     worktree: bool,
+    unsure: Option<Unsure>,
     max_steps: Option<NonZeroU64>,
     max_time: Option<Span>,
     max_tokens: Option<NonZeroU64>,
@@ -68,6 +69,9 @@ pub struct Task {
     pub worktree: bool,
     /// It works in place, and a task after it starts from a commit, so its edits are committed.
     pub commits: bool,
+    /// Whether that commit takes the changes that are only perhaps its own.
+    #[serde(skip)]
+    pub unsure: Option<Unsure>,
     /// The length of the longest chain of tasks that starts with it.
     pub rank: u64,
     #[serde(skip)]
@@ -97,6 +101,7 @@ impl Task {
             retries: RETRIES,
             worktree: false,
             commits: false,
+            unsure: None,
             rank: 1,
             settings,
             regions,
@@ -163,6 +168,7 @@ fn parse(path: &Path, source: &str, top: &Path) -> Result<Vec<Task>> {
             check,
             retries,
             worktree,
+            unsure,
             ..
         } = spanned.get_ref();
         let Written { max_steps, max_time, max_tokens, max_cost, .. } = *spanned.get_ref();
@@ -201,6 +207,7 @@ fn parse(path: &Path, source: &str, top: &Path) -> Result<Vec<Task>> {
             check: given(check),
             retries: retries.unwrap_or(RETRIES),
             worktree: *worktree,
+            unsure: *unsure,
             settings: Settings {
                 harness: *harness,
                 model: model.clone(),

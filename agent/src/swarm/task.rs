@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use mflow_coordinator::client::CommitRequest;
+use mflow_coordinator::client::{Choice, CommitRequest};
 use mflow_coordinator::os;
-use mflow_protocol::{Caller, Request, Result, Root, Selection, Share, text};
+use mflow_protocol::{Caller, Code, Error, Result, Root, Selection, Unsure, text};
 
 use super::{Outcome, Report, Swarm, Task, Work};
 use crate::runtime::tools::Clip;
@@ -136,7 +136,7 @@ impl Swarm<'_> {
         // What failed its check in place has to be done again; a worktree has only to land.
         report.has_worked = delivered.is_ok() || is_agents || task.worktree;
         delivered?;
-        if task.commits { commit(live, message).await } else { Ok(()) }
+        if task.commits { commit(live, message, task.unsure).await } else { Ok(()) }
     }
 
     fn briefing(&self, task: &Task, prompt: &str, is_resumed: bool) -> String {
@@ -180,29 +180,36 @@ impl Swarm<'_> {
     }
 }
 
-/// Commits the task's own lines, and leaves everyone else's uncommitted.
-async fn commit(live: &Arc<Live>, message: String) -> Result<()> {
+/// Commits the task's own changes, and leaves everyone else's uncommitted.
+async fn commit(live: &Arc<Live>, message: String, unsure: Option<Unsure>) -> Result<()> {
     let (session, mut client) =
         (live.supervisor.store.session(&live.session.id)?, live.supervisor.client());
     live.supervisor.settle().await;
-    if live.supervisor.store.summary(&session, 0)?.files.is_empty() {
-        return Ok(());
-    }
     let selection =
         Selection { agent: Some(session.author()), ..Selection::all(session.worktree.clone()) };
+    let choice = Choice { selection, unsure };
+    let explain = |error: Error| {
+        match error.code {
+        Code::Refused if error.hint.contains("--unsure") => error.hint(
+            "say whose each is with `mflow assign N --to AGENT`, or give the task `unsure = \"take\"` or `\"leave\"`; then run the swarm again",
+        ),
+        _ => error,
+    }
+    };
     to_the_end(move || {
-        let head = mflow_coordinator::git::Git::new(&session.worktree.to_path()).resolve("HEAD");
-        let shares: Vec<Share> =
-            client.ask(&Request::Shares { selection: selection.clone(), head, together: false })?;
-        let request = CommitRequest {
-            caller: Caller::Named(session.agent),
-            inside: Vec::new(),
-            selection,
-            message,
-            runs_hooks: true,
-            together: false,
-        };
-        if shares.is_empty() { Ok(()) } else { client.commit(request).map(drop) }
+        if client.has_uncommitted(&choice).map_err(explain)? {
+            let caller = Caller::Named(session.agent);
+            let (inside, runs_hooks, together) = (Vec::new(), true, false);
+            client.commit(CommitRequest {
+                caller,
+                inside,
+                choice,
+                message,
+                runs_hooks,
+                together,
+            })?;
+        }
+        Ok(())
     })
     .await
 }

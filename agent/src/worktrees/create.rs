@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use mflow_coordinator::files::{failed, replace};
-use mflow_coordinator::git::Git;
+use mflow_coordinator::git::{Git, branch};
 use mflow_coordinator::os;
-use mflow_coordinator::worktree::{Worktree, branch};
+use mflow_coordinator::worktree::Worktree;
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, text};
 use serde::Serialize;
 

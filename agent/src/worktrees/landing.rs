@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::Git;
+use mflow_coordinator::git::{Git, branch};
 use mflow_coordinator::os;
-use mflow_coordinator::worktree::{branch, git_dir};
+use mflow_coordinator::worktree::git_dir;
 use mflow_protocol::{
     Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, limits, text,
 };

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use mflow_coordinator::client::open_lock;
 use mflow_coordinator::engine::Process;
 use mflow_coordinator::files::{failed, shown};
-use mflow_coordinator::git::Git;
-use mflow_coordinator::worktree::{Worktree, branch, resolve};
+use mflow_coordinator::git::{Git, branch};
+use mflow_coordinator::worktree::{Worktree, resolve};
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, Timestamp, limits, text};
 use serde::{Deserialize, Serialize};
 

@@ -23,15 +23,7 @@ impl Snapshot {
         let (head, index) = (git.word(["rev-parse", "--verify", "HEAD"], &[])?, git.path("index")?);
         let unwritable = |error| failed(Code::Storage, "copy", &index, &error);
         let folder = tempfile::tempdir_in(index.parent().unwrap_or(&index)).map_err(unwritable)?;
-        let copy = folder.path().join("index");
-        // Git compares the index's own time with its entries', to know which of them it can trust.
-        let copy_index = || {
-            let time = index.metadata()?.modified()?;
-            std::fs::copy(&index, &copy)?;
-            std::fs::File::options().write(true).open(&copy)?.set_modified(time)
-        };
-        copy_index().map_err(unwritable)?;
-        let own = git.with_index(&copy);
+        let own = git.with_index_copy(&folder.path().join("index"))?;
         let staged = own.word(["write-tree"], &[]).ok();
         own.run(["add", "--all"])?;
         let tree = own.word(["write-tree"], &[])?;

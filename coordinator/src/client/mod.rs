@@ -1,7 +1,7 @@
 //! Reaches a repository's coordinator, starting it if need be. Blocking, so that a hook needs no runtime.
 
-mod commit;
 mod connection;
+mod history;
 mod hold;
 mod launch;
 mod pull;
@@ -10,16 +10,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mflow_protocol::{
-    Applied, Caller, ChangeId, Code, Error, FromReply, LeaseId, LeaseInfo, LockRequest, Reply,
-    Request, Result, Rewrite, Selection, Status, limits,
+    Applied, Caller, Change, ChangeId, Code, Error, FromReply, LeaseId, LeaseInfo, LockRequest,
+    Reply, Request, Result, Rewrite, Selection, Status, limits,
 };
 use serde::Serialize;
 
 use crate::files::shown;
 use crate::os;
 use crate::worktree::Worktree;
-pub use commit::{Commit, CommitRequest};
 use connection::Connection;
+pub use history::{Choice, Commit, CommitRequest, FileStat, Preview};
 pub use launch::{Launcher, open_lock};
 
 pub fn frame(value: &impl Serialize) -> Vec<u8> {
@@ -176,6 +176,16 @@ impl Client {
             selection.before = Some(id(oldest));
             all.extend(page);
         }
+    }
+
+    /// Says that the changes are `agent`'s; with none or `me`, the caller's.
+    pub fn assign(
+        &mut self,
+        caller: Caller,
+        changes: Vec<ChangeId>,
+        agent: Option<String>,
+    ) -> Result<Vec<Change>> {
+        self.ask(&Request::Assign { caller, changes, agent: agent.filter(|name| name != "me") })
     }
 
     pub fn rewrite(

@@ -3,14 +3,8 @@
 use mflow_protocol::{Change, Error, RepoPath, Request, Result, Selection, text};
 
 use super::Client;
-use crate::git::Git;
+use crate::git::{Git, Reader};
 use crate::text::{Content, merge};
-
-fn committed(git: &Git, commit: &str, path: &RepoPath) -> Content {
-    let mut name = std::ffi::OsString::from(format!("{commit}:"));
-    name.push(path.to_path());
-    git.run(["cat-file".into(), "--filters".into(), name]).map_or(Content::ABSENT, Content::new)
-}
 
 impl Client {
     /// Moves the branch forward to its upstream, which it returns. No changed file is touched.
@@ -28,9 +22,9 @@ impl Client {
             return Err(Error::refused("this branch has commits that its upstream lacks")
                 .hint("run `git pull --rebase --autostash`"));
         }
-        let (mut both, mut apart) = (Vec::new(), Vec::new());
+        let (mut both, mut apart, mut reader) = (Vec::new(), Vec::new(), Reader::new(git.clone()));
         for file in git.uncommitted(Some(&git.changed_between("HEAD", &upstream)))? {
-            let is_safe = !file.staged && self.has_version(&git, &upstream, &file.path)?;
+            let is_safe = !file.staged && self.has_version(&mut reader, &upstream, &file.path)?;
             if is_safe { &mut both } else { &mut apart }.push(file.path);
         }
         if !apart.is_empty() {
@@ -41,10 +35,7 @@ impl Client {
             .hint("run `git pull --autostash`, which merges them"));
         }
         // Git leaves a file alone if the index has the new commit's version of it already.
-        let names: Vec<u8> = both
-            .iter()
-            .flat_map(|path| [&text::decode(path.as_str())[..], b"\0"].concat())
-            .collect();
+        let names = crate::git::listing(&both);
         let index = |commit| match names.is_empty() {
             true => Ok(()),
             false => git
@@ -61,11 +52,12 @@ impl Client {
     }
 
     /// Whether the file is that commit's version, or was and has been changed since.
-    fn has_version(&mut self, git: &Git, commit: &str, path: &RepoPath) -> Result<bool> {
+    fn has_version(&mut self, git: &mut Reader, commit: &str, path: &RepoPath) -> Result<bool> {
         let here = std::fs::read(self.worktree.top.join(path.to_path()))
             .map_or(Content::ABSENT, Content::new);
-        let theirs = committed(git, commit, path);
-        if here == theirs || merge(&committed(git, "HEAD", path), &here, &theirs).equals(&here) {
+        let theirs = git.committed(Some(commit), path)?.content;
+        let base = git.committed(Some("HEAD"), path)?.content;
+        if here == theirs || merge(&base, &here, &theirs).equals(&here) {
             return Ok(true);
         }
         let selection =

@@ -19,8 +19,8 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::config::Config;
 use crate::engine::{Client, Engine, Process, Settings};
-use crate::files::failed;
-use crate::machine::{Machine, QUIET, Stamp};
+use crate::files::{Stamp, failed};
+use crate::machine::{Machine, QUIET};
 use crate::os;
 use crate::room::{Health, Member, Membership, Outgoing};
 use crate::socket::{Endpoint, Socket};
@@ -156,7 +156,7 @@ type Surroundings = (Option<Stamp>, Option<u64>);
 
 fn surroundings(options: &Options) -> Surroundings {
     let lock = options.worktree.state.file(LOCK).metadata().ok();
-    (options.program.metadata().ok().as_ref().map(Stamp::from), lock.map(|lock| lock.ino()))
+    (Stamp::of(&options.program), lock.map(|lock| lock.ino()))
 }
 
 fn was_set_aside_lately(store: &Path) -> bool {

@@ -1,4 +1,6 @@
-//! Live agents: their sessions, turns and unread notes.
+//! Live agents: their sessions and turns.
+
+use std::collections::BTreeSet;
 
 use mflow_protocol::{
     Agent, AgentId, ChangeId, EventData, EventKind, LeaseKind, Milestone, Outcome, Reply, Result,
@@ -7,6 +9,7 @@ use mflow_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::charges::Terms;
+use super::notes::Note;
 use super::{Client, Engine, Freshness, Process};
 use crate::store::File;
 
@@ -31,13 +34,9 @@ pub struct AgentState {
     pub terms: Option<Terms>,
     /// The agent that runs its harness.
     pub sponsor: Option<AgentId>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Note {
-    pub text: String,
-    /// The buried version that it is about. If that is back by then, the note is dropped.
-    pub loss: Option<ChangeId>,
+    /// The worktrees that it has worked in, during a turn that hasn't ended.
+    #[serde(default)]
+    pub working_in: BTreeSet<u32>,
 }
 
 /// The files of an agent's last edit, which its after-tool hooks may still be changing.
@@ -52,7 +51,7 @@ pub struct Trail {
 impl Engine {
     pub(super) fn resume_agents(&mut self) -> Result<()> {
         let processes: Vec<_> = self.agents.values().filter_map(|state| state.process).collect();
-        for process in processes {
+        for process in processes.into_iter().chain(self.job_processes()) {
             match self.host.process(process.pid) {
                 Some(info) if info.process == process => self.host.watch_process(process),
                 _ => self.end_agents_of(process)?,
@@ -82,6 +81,39 @@ impl Engine {
         Ok(())
     }
 
+    /// Two processes that resume one conversation have seen different things, and so are two agents.
+    pub(super) fn tell_apart(&mut self, client: Client, agent: Agent, is_starting: bool) -> Agent {
+        let session = agent.id.session();
+        let first =
+            self.agents.get(&session).and_then(|state| Some((state.agent.pid, state.process?)));
+        let is_new =
+            is_starting || first.is_some_and(|(pid, _)| agent.pid.is_some() && agent.pid != pid);
+        let next = self.agents.range(session.in_process(0)..).next();
+        let has_others =
+            next.is_some_and(|(id, _)| id.as_str().starts_with(&format!("{}~", session.as_str())));
+        let process = (agent.may_run_twice && (is_new || has_others))
+            .then(|| self.harness_process(client, agent.pid));
+        let Some(process) = process.flatten() else { return agent };
+        let is_taken = first.is_some_and(|(_, first)| {
+            is_new
+                && first != process
+                && self.host.process(first.pid).is_some_and(|it| it.process == first)
+        });
+        match is_taken || self.agents.contains_key(&session.in_process(process.pid)) {
+            true => Agent { id: agent.id.in_process(process.pid), ..agent },
+            false => agent,
+        }
+    }
+
+    pub(super) fn note_working_in(&mut self, agent: &AgentId, tree: u32) {
+        if self.agents.get(agent).is_some_and(|state| !state.working_in.contains(&tree)) {
+            self.agents
+                .get_mut(agent)
+                .into_iter()
+                .for_each(|state| _ = state.working_in.insert(tree));
+        }
+    }
+
     fn introduce(&mut self, client: Client, agent: &Agent) -> Result<()> {
         // What changed before the agent began must be journaled as such.
         self.catch_up(Freshness::Complete)?;
@@ -105,6 +137,7 @@ impl Engine {
             delegated: Vec::new(),
             terms: None,
             sponsor: sponsor.clone(),
+            working_in: BTreeSet::new(),
         };
         self.agents.insert(agent.id.clone(), state);
         let (agent, others) = (Some(agent.id.clone()), Vec::from_iter(sponsor));
@@ -129,22 +162,27 @@ impl Engine {
         if milestone != Milestone::Started {
             self.close_calls(|key, _| key.agent == *id, Outcome::Unknown)?;
         }
-        if milestone == Milestone::Turn {
+        if milestone.is_between_turns() {
             self.end_trail(id)?;
             self.end_reservations(id, None)?;
         }
-        let position = self.store.last_change();
+        let (position, tree) = (self.store.last_change(), self.tree(root));
         if milestone != Milestone::BatchEnded
             && let Some(state) = self.agents.get_mut(id)
         {
             state.is_forgotten &= milestone != Milestone::Started;
             state.agent.after_hooks |= agent.after_hooks;
-            state.turn = if milestone == Milestone::Turn { position } else { state.turn };
+            if milestone.is_between_turns() {
+                state.turn = position;
+                state.working_in =
+                    (milestone == Milestone::TurnBegan).then_some(tree).into_iter().collect();
+            }
         }
         Ok(Reply::Done)
     }
 
     pub(super) fn end_agents_of(&mut self, process: Process) -> Result<()> {
+        self.end_jobs(Some(process), None)?;
         self.end_agents(|state| state.process == Some(process))
     }
 
@@ -170,6 +208,8 @@ impl Engine {
         self.free_leases_of(|ask| id.covers(&ask.holder) && ask.kind != LeaseKind::Edit)?;
         self.close_calls(|key, _| id.covers(&key.agent), Outcome::Unknown)?;
         self.free_leases_of(|ask| id.covers(&ask.holder))?;
+        // A subagent's job may outlive it, but not its session.
+        self.end_jobs(None, Some(id).filter(|id| id.session() == **id))?;
         for ended in
             self.agents.keys().filter(|other| id.covers(other)).cloned().collect::<Vec<_>>()
         {
@@ -189,46 +229,5 @@ impl Engine {
     /// The agent itself, or else the closest of those that it is a subagent of.
     pub(super) fn nearest_live(&self, id: &AgentId) -> Option<AgentId> {
         id.with_parents().find(|id| self.agents.contains_key(id))
-    }
-
-    pub(super) fn tell(&mut self, agent: &AgentId, text: String) {
-        self.leave_note(agent, Note { text, loss: None });
-    }
-
-    /// A subagent that has ended hears through its parent.
-    pub(super) fn leave_note(&mut self, agent: &AgentId, note: Note) {
-        let Some(state) = self.nearest_live(agent).and_then(|id| self.agents.get_mut(&id)) else {
-            return;
-        };
-        match state.notes.len().cmp(&limits::NOTES_PER_AGENT) {
-            _ if state.notes.iter().any(|other| other.text == note.text) => {}
-            std::cmp::Ordering::Less => state.notes.push(note),
-            std::cmp::Ordering::Equal => {
-                let text = "More happened than fits here; `mflow log` lists it.".to_owned();
-                state.notes.push(Note { text, loss: None });
-            }
-            std::cmp::Ordering::Greater => {}
-        }
-    }
-
-    pub(super) fn take_notes(&mut self, agent: &AgentId) -> Vec<String> {
-        let Some(state) = self.agents.get(agent).filter(|state| !state.notes.is_empty()) else {
-            return Vec::new();
-        };
-        let sent = self.notes_sent.insert(agent.clone(), state.notes.len()).unwrap_or(0);
-        let is_back = |loss| {
-            self.store.change(loss).is_ok_and(|found| found.is_some_and(|at| at.change.settled))
-        };
-        let unread = state.notes[sent..].iter().filter(|note| !note.loss.is_some_and(is_back));
-        unread.map(|note| note.text.clone()).collect()
-    }
-
-    /// Runs after a commit, so that a crash repeats a note and never loses one.
-    pub(super) fn forget_sent_notes(&mut self) {
-        for (agent, sent) in std::mem::take(&mut self.notes_sent) {
-            if let Some(state) = self.agents.get_mut(&agent) {
-                state.notes.drain(..sent);
-            }
-        }
     }
 }

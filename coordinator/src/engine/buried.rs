@@ -1,16 +1,15 @@
 //! Keeps what was lost as a buried version, tells whom it concerns, and settles it again.
 
-use std::time::Duration;
-
 use mflow_protocol::{
     AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, Reply, Result,
-    Timestamp, limits,
+    limits,
 };
 
-use super::agents::Note;
 use super::calls::CallKey;
-use super::loss::Loss;
+use super::notes::Note;
+use super::observe::Transition;
 use super::{Engine, wording};
+use crate::history::{self, Loss, Write};
 use crate::store::{Author, File};
 use crate::text::{Content, merge};
 
@@ -20,9 +19,9 @@ impl Engine {
         let content = self.read(file).content;
         let size = content.bytes().map_or(0, <[u8]>::len);
         if (1..=limits::KEPT_IGNORED_BYTES).contains(&size) {
-            let (agent, call) = (Some(key.agent.clone()), Some(key.id.clone()));
-            let author = Author { kind: ChangeKind::Buried, agent, call, tool: Some(tool.into()) };
-            let id = self.journal(file, author, &Content::ABSENT, &content, self.now)?.id;
+            let author =
+                Author::new(ChangeKind::Buried, Some(key.agent.clone())).in_call(&key.id, tool);
+            let id = self.keep_version(file, author, Content::ABSENT, content)?;
             // Most are logs, whose loss is nothing to report.
             self.store.settle(id, "")?;
         }
@@ -37,31 +36,74 @@ impl Engine {
         self.store.settle(id, "").map(|()| Reply::Applied(Applied::default()))
     }
 
+    /// Journals a version that is not in the file.
+    pub(super) fn keep_version(
+        &mut self,
+        file: &File,
+        author: Author,
+        from: Content,
+        to: Content,
+    ) -> Result<ChangeId> {
+        let modes = [self.store.head(file)?.and_then(|head| head.mode); 2];
+        let step = Transition { before: from, after: to, modes };
+        Ok(self.journal(file, author, &step, Default::default(), self.now)?.id)
+    }
+
+    /// The uncommitted work that a change drops without its author having seen it. Called before
+    /// the change is journaled.
+    pub(super) fn find_loss(
+        &mut self,
+        file: &File,
+        author: &Author,
+        step: &Transition,
+        is_contested: bool,
+    ) -> Result<Option<Loss>> {
+        let Transition { before, after, .. } = step;
+        let writer = author.agent.as_ref();
+        let seen =
+            writer.map(|writer| self.view(writer, file)).transpose()?.and_then(|view| view.base);
+        if !before.exists() || before == after || seen == Some(before.into()) {
+            return Ok(None);
+        }
+        let seen = self.store.content(seen.and_then(|seen| seen.version))?;
+        let (candidates, kind) = (&author.candidates[..], author.kind);
+        let write = Write { writer, candidates, kind, seen: &seen, before, after, is_contested };
+        let history = self.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+        if !history.changes.iter().any(|change| write.threatens(change))
+            || !self.host.is_worktree(self.trees.root(file.tree))
+        {
+            return Ok(None);
+        }
+        if !after.exists() && self.store.has_just_arrived(file, before, self.now)? {
+            return Ok(None);
+        }
+        let pending = self.pending_lately(file, &history)?;
+        history::find_loss(&write, &history, &pending, &|version| self.store.content(version))
+    }
+
+    /// `suspects` may be the writer, where that is unsure.
     pub(super) fn report_loss(
         &mut self,
         file: &File,
         writer: Option<&AgentId>,
+        suspects: &[AgentId],
         loss: &Loss,
     ) -> Result<()> {
-        let agent = loss.victims.iter().flatten().next().cloned();
-        let author = Author { kind: ChangeKind::Buried, agent, call: None, tool: None };
-        let id = self.journal(file, author, &loss.from, &loss.to, self.now)?.id;
+        let author = Author {
+            candidates: loss.candidates.iter().cloned().collect(),
+            ..Author::new(ChangeKind::Buried, loss.victims.iter().flatten().next().cloned())
+        };
+        let id = self.keep_version(file, author, loss.from.clone(), loss.to.clone())?;
         let current = self.store.content(self.store.head(file)?.and_then(|head| head.version))?;
-        let text = wording::lost(
-            &file.path,
-            loss,
-            writer,
-            id,
-            !merge(&loss.from, &current, &loss.to).conflicts.is_empty(),
-        );
+        let overlaps = !merge(&loss.from, &current, &loss.to).conflicts.is_empty();
+        let note =
+            Note::of_loss(wording::lost(&file.path, loss, (writer, suspects), id, overlaps), id);
         let mut is_heard = loss.victims.contains(&None);
+        for victim in loss.victims.iter().flatten().chain(&loss.candidates) {
+            is_heard |= self.nearest_live(victim).is_some();
+            self.leave_note(victim, note.clone());
+        }
         for victim in &loss.victims {
-            if let Some(victim) =
-                victim.as_ref().filter(|victim| self.nearest_live(victim).is_some())
-            {
-                self.leave_note(victim, Note { text: text.clone(), loss: Some(id) });
-                is_heard = true;
-            }
             let data = EventData {
                 agent: victim.clone(),
                 paths: vec![file.path.as_str().to_owned()],
@@ -72,41 +114,34 @@ impl Engine {
             self.emit(EventKind::EditLost, data)?;
         }
         // An agent that tidies up after sessions that are over is working alone.
-        if let Some(writer) = writer.filter(|_| is_heard) {
-            self.leave_note(writer, Note { text, loss: Some(id) });
+        for writer in writer.into_iter().chain(suspects).filter(|_| is_heard) {
+            self.leave_note(writer, note.clone());
         }
         Ok(())
     }
 
-    fn recent_losses(&self, file: &File) -> Result<Vec<Change>> {
-        const RECENT: Duration = Duration::from_secs(600);
-        self.store
-            .recent_losses(file, Timestamp(self.now.0.saturating_sub(RECENT.as_secs() * 1000)))
-    }
-
-    /// Lines that were gone only for a moment, as in a stash, were not lost.
-    pub(super) fn settle_returned_losses(&mut self, file: &File, current: &Content) -> Result<()> {
-        for loss in self.recent_losses(file)? {
-            if merge(&self.store.content(loss.before)?, current, &self.store.content(loss.after)?)
-                .equals(current)
-            {
-                self.store.settle(loss.id, "")?;
+    /// Lines that were gone only for a moment, or went to another file, were not lost.
+    pub(super) fn settle_returned_losses(
+        &mut self,
+        file: &File,
+        change: &Change,
+        current: &Content,
+    ) -> Result<()> {
+        let mut losses = self.store.open_losses(file)?;
+        if change.before.is_none()
+            && self.store.unresolved_losses()? > 0
+            && let Some(moved) = self.store.move_of(file.tree, change)?
+        {
+            losses
+                .extend(self.store.open_losses(&File { tree: file.tree, path: moved.from.path })?);
+        }
+        for loss in losses {
+            let [from, to] = [loss.before, loss.after].map(|version| self.store.content(version));
+            let (from, to, current) = (from?.with_lf(), to?.with_lf(), current.with_lf());
+            if merge(&from, &current, &to).equals(&current) {
+                self.store.settle(loss.id, change.call.as_deref().unwrap_or_default())?;
             }
         }
         Ok(())
-    }
-
-    /// An agent can't lose lines to its own formatter.
-    pub(super) fn retract_own_losses(
-        &mut self,
-        agent: &AgentId,
-        file: &File,
-        after: ChangeId,
-    ) -> Result<()> {
-        let own = self
-            .recent_losses(file)?
-            .into_iter()
-            .filter(|loss| loss.id > after && loss.agent.as_ref() == Some(agent));
-        own.into_iter().try_for_each(|loss| self.store.settle(loss.id, ""))
     }
 }

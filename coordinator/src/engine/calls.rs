@@ -1,7 +1,5 @@
 //! A tool call's life: wait for a lease, pass the guard, stay open, and close.
 
-use std::time::Duration;
-
 use mflow_protocol::{
     Agent, AgentId, Ask, Call, CallEnd, ChangeId, Error, EventData, EventKind, Intent, LeaseId,
     LeaseKind, Outcome, Place, Reply, Result, Root, Shape, Timestamp, Verdict, limits,
@@ -33,8 +31,6 @@ pub struct OpenCall {
     pub lease: Option<LeaseId>,
     pub files: Vec<CallFile>,
     pub is_shell: bool,
-    /// It may write files that it doesn't name.
-    pub may_write: bool,
     pub announces: Vec<Vec<String>>,
     pub delegates: bool,
     /// Kept so that a harness that runs it anyway is noticed.
@@ -71,13 +67,6 @@ impl OpenCall {
         self.files.iter().filter(|file| file.intent.writes())
     }
 
-    /// Whether its command runs in that worktree.
-    pub fn reaches(&self, tree: u32) -> bool {
-        self.tree == tree
-            || self.git.trees.contains(&tree)
-            || self.files.iter().any(|target| target.file.tree == tree)
-    }
-
     fn is_edit(&self) -> bool {
         !self.is_shell && self.writes().next().is_some()
     }
@@ -97,9 +86,13 @@ impl Engine {
         deadline: Timestamp,
     ) -> Result<Option<Reply>> {
         limits::PATHS_PER_REQUEST.check(call.targets.len())?;
+        limits::PATHS_PER_REQUEST
+            .check(call.shell.as_ref().map_or(0, |shell| shell.writes.len()))?;
         limits::NAME_BYTES.check(call.id.len().max(call.tool.len()))?;
         self.greet(client, agent, &call.root)?;
         let key = CallKey { agent: agent.id.clone(), id: call.id.clone() };
+        let tree = self.tree(&call.root);
+        self.note_working_in(&key.agent, tree);
 
         // A repeated hook joins the first one's lease, or its wait.
         if self
@@ -162,7 +155,7 @@ impl Engine {
         });
         let spare: Vec<_> = shells.filter_map(|(_, open)| open.lease).collect();
         over.iter().try_for_each(|other| {
-            self.close(other, &CallEnd::new(other.id.clone(), Outcome::Unknown))
+            self.close(None, other, &CallEnd::new(other.id.clone(), Outcome::Unknown))
         })?;
         spare.into_iter().try_for_each(|id| self.end_lease(id, EventKind::LockReleased, None))?;
         self.settle()
@@ -193,7 +186,11 @@ impl Engine {
         lease: Option<LeaseId>,
     ) -> Result<Reply> {
         let mut open = self.open_call(&call);
-        if open.may_write {
+        if call
+            .shell
+            .as_ref()
+            .is_some_and(|it| it.is_opaque || it.checks_out || !it.writes.is_empty())
+        {
             // What changed before the command must not pass for its work.
             self.catch_up(Freshness::Complete)?;
         }
@@ -230,6 +227,9 @@ impl Engine {
         }
         let refusal = open.refused.then(|| wording::refusal(&refusals));
         let reply = self.verdict(&key.agent, refusal);
+        if let Some(command) = self.command_of(&call, &open).filter(|_| !open.refused) {
+            self.commands.insert(key.clone(), command);
+        }
         self.calls.insert(key, open);
         Ok(reply)
     }
@@ -243,7 +243,6 @@ impl Engine {
             lease: None,
             files: Vec::new(),
             is_shell: call.shell.is_some(),
-            may_write: call.shell.as_ref().is_some_and(|shell| shell.may_write),
             announces: call.announces.clone(),
             delegates: call.delegates,
             refused: false,
@@ -270,8 +269,8 @@ impl Engine {
         if intent.writes() && self.store.head(&file)?.is_none() && !ruling.current.exists() {
             self.store.set_head(&file, Head { version: None, mode: None, seen: self.now })?;
         }
-        if let Some(expected) = &ruling.expected {
-            self.store.keep(expected, self.now)?;
+        for content in ruling.expected.iter().chain(intent.writes().then_some(&ruling.current)) {
+            self.store.keep(content, self.now)?;
         }
         Ok(CallFile {
             file,
@@ -355,7 +354,7 @@ impl Engine {
                 open.files = vec![actual];
             }
         }
-        self.close(&key, end)?;
+        self.close(Some(client), &key, end)?;
         // The reply carries the news of a repair, so it waits for any that this call made necessary.
         Ok(self.park(
             client,
@@ -374,10 +373,12 @@ impl Engine {
             .filter(|(key, open)| which(key, open))
             .map(|(key, _)| key.clone())
             .collect();
-        keys.iter().try_for_each(|key| self.close(key, &CallEnd::new(key.id.clone(), outcome)))
+        keys.iter()
+            .try_for_each(|key| self.close(None, key, &CallEnd::new(key.id.clone(), outcome)))
     }
 
-    fn close(&mut self, key: &CallKey, end: &CallEnd) -> Result<()> {
+    /// `client` is its after-hook, if it has one.
+    fn close(&mut self, client: Option<Client>, key: &CallKey, end: &CallEnd) -> Result<()> {
         let ran = end.outcome == Outcome::Done;
         match self.calls.get(key) {
             None => return Ok(()),
@@ -392,11 +393,11 @@ impl Engine {
         for file in &written {
             self.observe_for(file, ran.then_some(key))?;
         }
-        if self.calls[key].may_write {
+        if self.calls[key].is_shell && self.commands.contains_key(key) {
             self.catch_up(Freshness::Complete)?;
         }
         let open = self.calls.remove(key).expect("observing closes no call");
-        self.disown_guesses(key, &open, end)?;
+        self.end_command(client, key, end)?;
         self.credit_reads(key, &open, end)?;
         self.note_stash(&key.agent, &open.git);
         if open.delegates && !self.calls_of(&key.agent).any(|(_, other)| other.delegates) {
@@ -409,29 +410,12 @@ impl Engine {
         if let Some(id) = open.lease {
             self.end_lease(id, EventKind::LockReleased, None)?;
         }
-        if ran {
-            self.remember_call(key, &open, written);
+        let (after, until) = (self.store.last_change(), self.now + limits::AFTER_HOOKS);
+        if let Some(state) =
+            (ran && open.is_edit()).then(|| self.agents.get_mut(&key.agent)).flatten()
+        {
+            state.trail = Some(Trail { files: written, call: key.id.clone(), after, until });
         }
         Ok(())
-    }
-
-    /// Keeps what is needed to recognise the call's effects if they come to light later.
-    fn remember_call(&mut self, key: &CallKey, open: &OpenCall, written: Vec<File>) {
-        const REMEMBERED_SHELLS: usize = 16;
-        let (now, position) = (self.now, self.store.last_change());
-        if open.may_write
-            && let Some(state) = self.agents.get_mut(&key.agent)
-        {
-            if state.shells.len() == REMEMBERED_SHELLS {
-                state.shells.remove(0);
-            }
-            state.shells.push((open.began, now + Duration::from_millis(1)));
-        } else if open.is_edit()
-            && let Some(state) = self.agents.get_mut(&key.agent)
-        {
-            let until = now + limits::AFTER_HOOKS;
-            state.trail =
-                Some(Trail { files: written, call: key.id.clone(), after: position, until });
-        }
     }
 }

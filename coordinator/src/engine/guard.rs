@@ -6,9 +6,9 @@ use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, Code, EventData, EventKind, Intent, Result, limits,
 };
 
+use super::Engine;
 use super::calls::CallKey;
 use super::wording::{self, Next, Stale};
-use super::{Engine, Revision};
 use crate::store::{Author, File, Filter, Known, Refusal, View};
 use crate::text::{Conflict, Content, Matching, apply_hunks, apply_replacements, merge, skeleton};
 
@@ -101,12 +101,8 @@ impl Engine {
         let mut view = self.view(&key.agent, file)?;
         match self.examine(&attempt, &view)? {
             Finding::Stale(stale) => {
-                let author = Author {
-                    kind: ChangeKind::Refused,
-                    agent: Some(key.agent.clone()),
-                    call: Some(key.id.clone()),
-                    tool: Some(tool.to_owned()),
-                };
+                let author = Author::new(ChangeKind::Refused, Some(key.agent.clone()))
+                    .in_call(&key.id, tool);
                 ruling.refusal = Some(self.record_refusal(&attempt, &mut view, author, &stale)?);
             }
             finding => {
@@ -175,18 +171,25 @@ impl Engine {
             ));
         }
         if base == current.into() {
-            return self.examine_shared_identity(attempt, view);
+            return match self.examine_reverted(attempt, view)? {
+                Finding::Fine => self.examine_shared_identity(attempt, view),
+                finding => Ok(finding),
+            };
         }
         let base = self.store.content(base.version)?;
         let changes = self.others_changes(attempt.agent, file, view.complete_to)?;
         if attempt.is_anchored() {
             let told = view.told.map_or(Ok(base), |told| self.store.content(told.version))?;
-            return Ok(match told == *current {
-                true => Finding::Fine,
-                false => {
-                    Finding::Noted(wording::changed_meanwhile(&file.path, &changes, &told, current))
-                }
-            });
+            // What its own script did is no news to an agent, and an anchored edit can't drop it.
+            let is_its_own = |change: &Change| change.candidates == [attempt.agent.clone()];
+            return Ok(
+                match told == *current || (!changes.is_empty() && changes.iter().all(is_its_own)) {
+                    true => Finding::Fine,
+                    false => Finding::Noted(wording::changed_meanwhile(
+                        &file.path, &changes, &told, current,
+                    )),
+                },
+            );
         }
         let shown = view.refusal.as_ref().filter(|refusal| refusal.shown == current.into());
         let next = match shown {
@@ -203,6 +206,25 @@ impl Engine {
             _ => Next::Read,
         };
         Ok(Finding::Stale(Stale { changes, since: Some(base), has_read: true, next }.into()))
+    }
+
+    /// The file is as the agent read it, but a note has since shown it a change that is gone again.
+    fn examine_reverted(&self, attempt: &Attempt<'_>, view: &View) -> Result<Finding> {
+        let Attempt { agent, file, current, expected, .. } = *attempt;
+        let Some(told) = view.told.filter(|told| *told != current.into()) else {
+            return Ok(Finding::Fine);
+        };
+        let told = self.store.content(told.version)?;
+        if !attempt.is_whole()
+            || expected.is_none_or(|new| !new.exists() || merge(&told, new, current).equals(new))
+        {
+            return Ok(Finding::Noted(wording::reverted(&file.path, &told, current)));
+        }
+        let changes = self.others_changes(agent, file, view.complete_to)?;
+        Ok(Finding::Stale(
+            Stale { changes, since: Some(told), has_read: true, next: Next::IncludeTheirChanges }
+                .into(),
+        ))
     }
 
     /// Lines can be gone just while an agent reads, and be back by the time that it writes. This is
@@ -272,23 +294,26 @@ impl Engine {
             .map_or((self.now, self.store.last_change()), |state| (state.began, state.began_at));
         let mut changes = self.others_changes(agent, file, began_at)?;
         changes.retain(|change| change.time >= began);
-        if changes.is_empty()
-            && self
-                .others_changes(agent, file, ChangeId(0))?
-                .iter()
-                .any(|change| change.agent.is_some())
-        {
-            let committed =
-                self.host.committed(self.trees.root(file.tree), &file.path, Revision::HEAD);
-            changes = self.attribute(file, &committed, current, limits::TRACED_CHANGES)?.changes();
-            changes.retain(|change| change.agent.as_ref().is_some_and(|author| author != agent));
+        if changes.is_empty() && !self.others_changes(agent, file, ChangeId(0))?.is_empty() {
+            changes = self.uncommitted_changes(file)?;
+            changes
+                .retain(|change| change.kind != ChangeKind::Git && change.worker() != Some(agent));
         }
         let Some(oldest) = changes.last() else {
             return self.examine_shared_identity(attempt, view);
         };
         let since =
             Some(self.store.content(oldest.before)?).filter(|before| before.text().is_some());
-        Ok(Finding::Stale(Stale { changes, since, has_read: false, next: Next::Read }.into()))
+        // Most likely its own script made the file. It needn't read all such output to clear it away.
+        let is_its_output = matches!(attempt.intent, Intent::Delete | Intent::MoveAway)
+            && changes.iter().all(|change| change.candidates.contains(agent));
+        let is_repeated =
+            view.refusal.as_ref().is_some_and(|refusal| refusal.shown == current.into());
+        if is_its_output && (is_repeated || *attempt.intent == Intent::MoveAway) {
+            return Ok(Finding::Fine);
+        }
+        let next = if is_its_output { Next::Repeat } else { Next::Read };
+        Ok(Finding::Stale(Stale { changes, since, has_read: false, next }.into()))
     }
 
     /// Subagents that share an identity share a base too, so one's read hides another's stale copy.
@@ -307,15 +332,14 @@ impl Engine {
         if view.refusal.as_ref().is_some_and(is_meant) {
             return Ok(Finding::Fine);
         }
-        let mut changes = self
-            .attribute(attempt.file, expected, attempt.current, limits::TRACED_CHANGES)?
-            .additions();
         let is_during =
             |id| spans.iter().any(|(from, to)| *from < id && to.is_none_or(|to| id <= to));
         // Once the subagents have ended, the agent's next accepted write answers for their lines.
         let accounted =
             if spans.iter().any(|(_, to)| to.is_none()) { ChangeId(0) } else { view.subagents_to };
-        changes.retain(|change| is_during(change.id) && change.id > accounted);
+        let mut changes =
+            self.dropped_by(attempt.file, attempt.current, expected, accounted.max(spans[0].0))?;
+        changes.retain(|change| is_during(change.id));
         Ok(match changes.is_empty() {
             true => Finding::Fine,
             false => Finding::Stale(
@@ -378,7 +402,7 @@ impl Engine {
         let kept = match (intent, expected) {
             (Intent::Replace(_), Some(content)) => {
                 let base = self.store.content(view.base.and_then(|base| base.version))?;
-                Some(self.journal(file, author, &base, content, self.now)?.id)
+                Some(self.keep_version(file, author, base, content.clone())?)
             }
             _ => None,
         };

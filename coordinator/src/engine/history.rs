@@ -1,13 +1,16 @@
 //! Questions to the journal.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use mflow_protocol::{
-    AgentId, BlameLine, Caller, Change, ChangeId, Code, Error, FileDiff, Place, Reply, Request,
-    Result, Root, Selection, limits, text,
+    BlameLine, Caller, Change, ChangeId, Code, Error, FileDiff, Place, Reply, Request, Result,
+    Root, Selected, Selection, limits, text,
 };
 
 use super::{Client, Engine, Freshness, Parked, wording};
+use crate::history::is_executable;
 use crate::store::{File, Filter, Located};
-use crate::text::{Content, lines};
+use crate::text::{file_diff, lines};
 
 impl Engine {
     /// Serves a request that must not miss a write that has just happened.
@@ -23,7 +26,7 @@ impl Engine {
             }
             Request::Log(selection)
             | Request::Diff(selection)
-            | Request::Shares { selection, .. } => drop(self.tree(&selection.root)),
+            | Request::Select { selection, .. } => drop(self.tree(&selection.root)),
             _ => {}
         }
         if self.catch_up(freshness)? || self.is_scanning() {
@@ -40,8 +43,17 @@ impl Engine {
             Request::Unseen { caller, root } => {
                 self.unseen(client, &caller, &root).map(Reply::Text)
             }
-            Request::Shares { selection, head, together } => {
-                self.shares(&selection, head.as_deref(), together).map(Reply::Shares)
+            Request::Select { mut selection, with_earlier, caller } => {
+                // An agent at work means its own changes, unless it names others.
+                if let Some(caller) =
+                    caller.filter(|it| selection.changes.is_empty() && self.agents.contains_key(it))
+                {
+                    selection.agent.get_or_insert_with(|| caller.as_str().to_owned());
+                }
+                self.selected(&selection, with_earlier).map(Reply::Selected)
+            }
+            Request::Assign { caller, changes, agent } => {
+                self.assign(client, &caller, &changes, agent.as_deref()).map(Reply::Changes)
             }
             Request::Rewrite { id, caller, inside, rewrite } => {
                 let answer = self.rewrite(client, id, &caller, inside, rewrite);
@@ -52,8 +64,9 @@ impl Engine {
         self.answer(client, answer.map(Some))
     }
 
-    /// The conditions of `selection`, but for `last`.
-    pub(super) fn filter(&mut self, selection: &Selection) -> Result<Filter> {
+    /// The conditions of `selection`. For a commit or an undo, it `acts` on more than the agent's
+    /// known changes: also on those that it may have made, and not on what its git moved about.
+    fn filter(&mut self, selection: &Selection, acts: bool) -> Result<Filter> {
         limits::PATHS_PER_SELECTION.check(selection.paths.len())?;
         let mut filter = Filter {
             tree: self.tree(&selection.root),
@@ -68,6 +81,8 @@ impl Engine {
                 .map_or(Ok(Vec::new()), |name| self.authors_named(name))?,
             ids: selection.changes.clone(),
             kept: (selection.kept || selection.changes.is_empty()).then_some(selection.kept),
+            or_concerning: acts,
+            without_git: acts && selection.last.is_some() && selection.agent.is_some(),
             ..Filter::default()
         };
         if selection.turn {
@@ -75,13 +90,14 @@ impl Engine {
                 .store
                 .changes(&Filter { by_an_agent: true, limit: Some(1), ..filter.clone() })?
                 .pop();
-            let Some(Located { change: Change { agent: Some(agent), .. }, turn, .. }) =
-                self.store.change(latest.map_or(ChangeId(0), |change| change.id))?
-            else {
+            let latest = self.store.change(latest.map_or(ChangeId(0), |change| change.id))?;
+            let Some(Located { change, turn, .. }) = latest else {
                 return Ok(Filter { before: Some(ChangeId(0)), ..filter });
             };
-            if filter.agents.is_empty() {
-                filter.agents = self.family(session_of(&agent))?;
+            if let (Some(agent), []) =
+                (change.agent.or(change.candidates.first().cloned()), &filter.agents[..])
+            {
+                filter.agents = self.family(agent.session())?;
             }
             (filter.turn, filter.after) = (Some(turn), turn);
         }
@@ -102,8 +118,9 @@ impl Engine {
             filter.before = Some(oldest.id);
             for change in page {
                 let is_same_call = previous.is_some_and(|other| {
-                    other.call.is_some()
-                        && (&other.call, &other.agent) == (&change.call, &change.agent)
+                    let share_agent =
+                        other.agent == change.agent || other.is_unsure() || change.is_unsure();
+                    other.call.is_some() && other.call == change.call && share_agent
                 });
                 if !is_same_call {
                     if calls == 0 {
@@ -118,19 +135,75 @@ impl Engine {
 
     /// Newest first.
     fn select(&mut self, selection: &Selection, limit: usize) -> Result<Vec<Change>> {
-        let filter = self.filter(selection)?;
+        let filter = self.filter(selection, false)?;
         self.store.changes(&Filter { limit: Some(limit), ..filter })
+    }
+
+    /// All that a client needs to work out a commit or an undo.
+    fn selected(&mut self, selection: &Selection, with_earlier: bool) -> Result<Selected> {
+        let filter = self.filter(selection, true)?;
+        let mut changes = self.store.changes(&filter)?;
+        // Naming an unsure change takes it, whoever its candidates are.
+        for id in &selection.changes {
+            let Located { change, file, .. } = self.located(*id)?;
+            if file.tree != filter.tree {
+                return Err(Error::usage(format!(
+                    "change {id} is in {}",
+                    self.trees.root(file.tree)
+                ))
+                .hint("choose that worktree with -C"));
+            }
+            let is_within = filter.within.is_empty()
+                || filter.within.iter().any(|it| change.path.is_within(it));
+            changes.extend((change.is_unsure() && is_within).then_some(change));
+        }
+        changes.retain(|change| change.kind.is_applied());
+        let oldest = changes.iter().map(|change| change.id).min().filter(|_| !with_earlier);
+        let since = oldest.map_or(ChangeId(0), |oldest| ChangeId(oldest.0 - 1));
+        let mut paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
+        let (mut files, mut moves, mut paired) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
+        while let Some(path) = paths.pop_first() {
+            let file = File { tree: filter.tree, path };
+            let history = self.store.history(&file, since, limits::TRACED_CHANGES)?;
+            for change in &history.changes {
+                let moved = if paired.contains(&change.id) {
+                    None
+                } else {
+                    self.store.move_of(file.tree, change)?
+                };
+                if let Some(moved) =
+                    moved.filter(|it| !paired.contains(&it.from.id) && !paired.contains(&it.to.id))
+                {
+                    paired.extend([moved.from.id, moved.to.id]);
+                    let names = [&moved.from.path, &moved.to.path].into_iter();
+                    paths.extend(
+                        names.filter(|it| **it != file.path && !files.contains_key(*it)).cloned(),
+                    );
+                    moves.push(moved);
+                }
+            }
+            files.insert(file.path, history);
+        }
+        // An undo starts from each file's last version, however old that is.
+        for history in files.values_mut().filter(|history| history.changes.is_empty()) {
+            *history = self.store.history(
+                &File { tree: filter.tree, path: history.path.clone() },
+                ChangeId(0),
+                1,
+            )?;
+        }
+        let changes = changes.into_iter().map(|change| change.id).collect();
+        Ok(Selected { agents: filter.agents, changes, files: files.into_values().collect(), moves })
     }
 
     fn diffs(&mut self, selection: &Selection) -> Result<Vec<FileDiff>> {
         const CHANGES_PER_PAGE: usize = 128;
         let (mut diffs, mut bytes) = (Vec::new(), 0);
         for change in self.select(selection, CHANGES_PER_PAGE)? {
-            let diff = wording::file_diff(
-                &change.path,
-                &self.store.content(change.before)?,
-                &self.store.content(change.after)?,
-            );
+            let (before, after) =
+                (self.store.content(change.before)?, self.store.content(change.after)?);
+            let [was, is] = [change.mode_before, change.mode_after].map(is_executable);
+            let diff = file_diff(&change.path, (&before, was), (&after, is));
             bytes += diff.len();
             diffs.push(FileDiff { change, diff });
             if bytes > limits::KEPT_FILE_BYTES {
@@ -167,20 +240,15 @@ impl Engine {
             return Err(Error::usage(format!("{} {why}", file.path))
                 .hint("`mflow log --path` lists the changes to any path"));
         };
-        // No version of the file is this one, so every line is traced as far back as it goes.
-        let difference = self.attribute(
-            &file,
-            &Content::new(b"\x01".to_vec()),
-            &current,
-            limits::TRACED_CHANGES,
-        )?;
+        let authors = self.line_authors(&file, ChangeId(0), limits::TRACED_CHANGES)?;
         let describe = |(index, line): (usize, &[u8])| {
-            let owner = difference.added.get(&index).and_then(Option::as_deref);
+            let owner = authors.get(index).and_then(Option::as_ref);
             BlameLine {
                 line: index + 1,
                 text: text::encode(line).trim_end_matches(['\r', '\n']).to_owned(),
                 change: owner.map(|change| change.id),
-                agent: owner.and_then(|change| change.agent.clone()),
+                agent: owner.and_then(|change| change.worker().cloned()),
+                candidates: owner.map(|change| change.candidates.clone()).unwrap_or_default(),
             }
         };
         Ok(lines(bytes).into_iter().enumerate().map(describe).collect())
@@ -205,12 +273,4 @@ impl Engine {
         }
         Ok(reports.join("\n"))
     }
-}
-
-fn session_of(agent: &AgentId) -> AgentId {
-    agent
-        .as_str()
-        .split_once('/')
-        .and_then(|(session, _)| session.parse().ok())
-        .unwrap_or_else(|| agent.clone())
 }

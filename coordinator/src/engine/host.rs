@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mflow_protocol::{Error, RepoPath, Result, Root, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::git::{Reader, Visit};
 use crate::text::Content;
 
 /// What is at a path.
@@ -15,7 +16,7 @@ pub struct Found {
     pub mode: Option<u32>,
     /// When the file last changed. It is only ever a hint at who changed it.
     pub changed_at: Option<Timestamp>,
-    /// A folder, link or device, which reads as no file.
+    /// A folder or a device, which reads as no file.
     pub is_special: bool,
     /// Why the content is unknown.
     pub problem: Option<Error>,
@@ -75,8 +76,8 @@ pub struct Uncommitted {
 
 #[derive(Clone, Copy, Default)]
 pub struct GitActivity {
-    /// It holds the index, or has stopped in the middle of a merge, a rebase or the like.
-    pub is_under_way: bool,
+    /// Set while git holds the index.
+    pub locked_index_at: Option<Timestamp>,
     pub wrote_index_at: Timestamp,
 }
 
@@ -98,12 +99,12 @@ pub struct ProcessInfo {
 pub trait Host {
     fn read(&mut self, root: &Root, path: &RepoPath) -> Found;
 
-    /// Replaces the file in one step; `None` deletes it.
+    /// Replaces the file in one step, or deletes it.
     fn write(
         &mut self,
         root: &Root,
         path: &RepoPath,
-        bytes: Option<&[u8]>,
+        content: &Content,
         mode: Option<u32>,
     ) -> Result<()>;
 
@@ -130,6 +131,11 @@ pub trait Host {
 
     fn is_ignored(&mut self, _root: &Root, _path: &RepoPath) -> bool {
         false
+    }
+
+    /// Whether writing it could run a command later, or widen a permission.
+    fn is_setting(&mut self, _root: &Root, path: &RepoPath) -> bool {
+        path.is_setting()
     }
 
     /// Whether it may leave the machine.
@@ -162,9 +168,24 @@ pub trait Host {
         Vec::new()
     }
 
-    /// When each file was last committed, for those that have been since that time.
-    fn commit_times(&mut self, _root: &Root, _since: Timestamp) -> BTreeMap<RepoPath, Timestamp> {
-        BTreeMap::new()
+    /// Absent in a plain folder.
+    fn git(&mut self, _root: &Root) -> Option<&mut Reader> {
+        None
+    }
+
+    /// The commit that is checked out.
+    fn head(&mut self, _root: &Root) -> Option<String> {
+        None
+    }
+
+    /// Newest first.
+    fn recent_heads(&mut self, _root: &Root) -> Vec<Visit> {
+        Vec::new()
+    }
+
+    /// Whether git has stopped in the middle of a merge, a rebase or the like.
+    fn is_in_git_operation(&mut self, _root: &Root) -> bool {
+        false
     }
 
     /// Whether any commit that leads to HEAD gave the file this content.
@@ -214,6 +235,15 @@ pub trait Host {
     }
 
     fn process(&mut self, _pid: u32) -> Option<ProcessInfo> {
+        None
+    }
+
+    /// Those that began since then, each with whether it works inside `root`. `None` if that can't be told.
+    fn processes_since(
+        &mut self,
+        _root: &Root,
+        _since: Timestamp,
+    ) -> Option<Vec<(ProcessInfo, bool)>> {
         None
     }
 

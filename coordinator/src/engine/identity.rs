@@ -1,5 +1,7 @@
 //! Works out who is behind a hook or a command.
 
+use std::collections::BTreeSet;
+
 use mflow_protocol::{AgentId, Caller, Error, Region, Result, text};
 
 use super::calls::CallKey;
@@ -135,6 +137,38 @@ impl Engine {
 
     /// The author that `name` selects, with its subagents.
     pub(super) fn authors_named(&self, name: &str) -> Result<Vec<AgentId>> {
+        match name.parse::<AgentId>() {
+            Ok(shell) if shell.is_person() => Ok(vec![shell, AgentId::person()]),
+            _ => self.family(self.author_named(name)?),
+        }
+    }
+
+    /// `name` is an id, a short name or a session's own id, or the start of one.
+    pub(super) fn author_named(&self, name: &str) -> Result<AgentId> {
+        if matches!(name, "me" | "person") {
+            return Ok(AgentId::person());
+        }
+        match self.authors_starting(name)? {
+            Some(author) => Ok(author),
+            None => {
+                let harnesses: BTreeSet<_> =
+                    self.activity.keys().map(|(harness, _)| harness).collect();
+                let mut found = Vec::new();
+                for harness in harnesses {
+                    found.extend(self.authors_starting(&format!("{harness}:{name}"))?);
+                }
+                pick(name, found)?.ok_or_else(|| {
+                    Error::usage(format!(
+                        "no agent in the journal is called `{}`",
+                        text::one_line(name)
+                    ))
+                    .hint("`mflow log` shows the authors")
+                })
+            }
+        }
+    }
+
+    fn authors_starting(&self, name: &str) -> Result<Option<AgentId>> {
         let mut found = self.store.authors(name)?;
         found.extend(
             self.agents
@@ -151,14 +185,7 @@ impl Engine {
         found.extend(sessions);
         let exact: Vec<_> =
             found.iter().filter(|id| id.as_str() == name || id.short() == name).cloned().collect();
-        let Some(top) = pick(name, if exact.is_empty() { found } else { exact })? else {
-            return Err(Error::usage(format!(
-                "no agent in the journal is called `{}`",
-                text::one_line(name)
-            ))
-            .hint("`mflow log` shows the authors"));
-        };
-        self.family(top)
+        pick(name, if exact.is_empty() { found } else { exact })
     }
 
     /// `top` and those of its subagents that are in the journal.

@@ -7,7 +7,7 @@
 //! from the store, exactly as after a crash.
 
 mod agents;
-mod attribution;
+mod authors;
 mod buried;
 mod calls;
 mod charges;
@@ -17,20 +17,19 @@ mod host;
 mod identity;
 mod leases;
 mod locks;
-mod loss;
+mod notes;
 mod observe;
 mod overlaps;
+mod prune;
 mod repair;
 mod reservations;
 mod rewrite;
 mod room;
-mod shares;
 mod status;
 mod sweep;
 mod sync;
-mod trace;
 mod trees;
-mod undo;
+mod uncommitted;
 mod views;
 mod wording;
 mod write;
@@ -38,8 +37,8 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mflow_protocol::{
-    AgentId, Code, Error, EventData, EventId, EventKind, LeaseId, Reply, Request, Result, Root,
-    Timestamp, Token,
+    AgentId, Code, Error, EventData, EventId, EventKind, LeaseId, Milestone, Reply, Request,
+    Result, Root, Timestamp, Token, text,
 };
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -48,6 +47,7 @@ use crate::room::{Health, Member};
 use crate::store::{File, Retention, Saved, Store};
 use crate::table::Table;
 use agents::AgentState;
+use authors::Command;
 use calls::{CallKey, OpenCall};
 pub use host::{
     Found, Freshness, GitActivity, Host, News, Process, ProcessInfo, Revision, Scan, Uncommitted,
@@ -55,10 +55,12 @@ pub use host::{
 use leases::{Ended, Job, Lease};
 use observe::Backlog;
 use overlaps::Origin;
+use prune::Schedule;
 use repair::Debt;
 use status::Activity;
 use sync::{Switch, Syncing, Track};
 use trees::Trees;
+pub(crate) use wording::names;
 use write::{Finished, Plan};
 
 /// One connection.
@@ -98,8 +100,7 @@ pub struct Engine {
     rng: ChaCha8Rng,
     now: Timestamp,
     started: Timestamp,
-    next_prune: Timestamp,
-    next_age_prune: Timestamp,
+    pruning: Schedule,
 
     table: Table,
     trees: Trees,
@@ -107,6 +108,7 @@ pub struct Engine {
     tokens: Saved<(), Token>,
     agents: Saved<AgentId, AgentState>,
     calls: Saved<CallKey, OpenCall>,
+    commands: Saved<CallKey, Command>,
     debts: Saved<File, Debt>,
     origins: Saved<File, Origin>,
     plans: Saved<LeaseId, Plan>,
@@ -156,14 +158,14 @@ impl Engine {
             rng: ChaCha8Rng::seed_from_u64(settings.seed),
             now,
             started: now,
-            next_prune: now,
-            next_age_prune: now,
+            pruning: Schedule::new(&store, now)?,
             table: Table::default(),
             trees: Trees::load(&store, settings.main)?,
             leases: Saved::load(&store, "lease")?,
             tokens: Saved::load(&store, "token")?,
             agents: Saved::load(&store, "agent")?,
             calls: Saved::load(&store, "call")?,
+            commands: Saved::load(&store, "command")?,
             debts: Saved::load(&store, "debt")?,
             origins: Saved::load(&store, "origin")?,
             plans: Saved::load(&store, "plan")?,
@@ -307,6 +309,7 @@ impl Engine {
         self.tokens.save(&self.store)?;
         self.agents.save(&self.store)?;
         self.calls.save(&self.store)?;
+        self.commands.save(&self.store)?;
         self.debts.save(&self.store)?;
         self.origins.save(&self.store)?;
         self.plans.save(&self.store)?;
@@ -320,9 +323,16 @@ impl Engine {
 
     fn serve(&mut self, client: Client, request: Request) -> Result<()> {
         let answer = match request {
-            Request::Begin { agent, call, deadline } => self.begin(client, &agent, call, deadline),
-            Request::End { agent, root, end } => self.end(client, &agent, &root, &end),
+            Request::Begin { agent, call, deadline } => {
+                let agent = self.tell_apart(client, agent, false);
+                self.begin(client, &agent, call, deadline)
+            }
+            Request::End { agent, root, end } => {
+                let agent = self.tell_apart(client, agent, false);
+                self.end(client, &agent, &root, &end)
+            }
             Request::Reached { agent, root, milestone } => {
+                let agent = self.tell_apart(client, agent, milestone == Milestone::Started);
                 self.reached(client, &agent, &root, milestone).map(Some)
             }
             Request::TakeCharge { agent, root, charge } => {
@@ -349,11 +359,25 @@ impl Engine {
             Request::Identify(caller) => {
                 self.identify(client, &caller).map(|id| Some(Reply::Agent(id)))
             }
-            Request::Events { after, wait: true } if after >= self.store.last_event() => {
-                Ok(self.park(client, Parked::Events(after)))
+            Request::Events { after, wait } => {
+                self.store.events(after).map(|events| match events[..] {
+                    [] if wait => {
+                        self.park(client, Parked::Events(after.max(self.store.last_event())))
+                    }
+                    _ => Some(Reply::Events(events)),
+                })
             }
-            Request::Events { after, .. } => {
-                self.store.events(after).map(|events| Some(Reply::Events(events)))
+            Request::Content(version) => self
+                .store
+                .content(version)
+                .map(|content| Some(Reply::Content(content.bytes().map(text::encode)))),
+            Request::HooksRan { root, agent, paths } => {
+                self.journal_commit_hooks(&root, agent, paths).map(|()| Some(Reply::Done))
+            }
+            Request::Committed { root, receipts } => {
+                let tree = self.tree(&root);
+                let add = |(path, receipt)| self.store.add_receipt(&File { tree, path }, &receipt);
+                receipts.into_iter().try_for_each(add).map(|()| Some(Reply::Done))
             }
             Request::Post(events) => events
                 .into_iter()

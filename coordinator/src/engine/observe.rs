@@ -6,19 +6,53 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use mflow_protocol::{Change, ChangeKind, EventData, EventKind, RepoPath, Result, Timestamp};
+use mflow_protocol::{
+    Change, ChangeKind, EventData, EventKind, RepoPath, Result, Reversal, Timestamp,
+};
 
-use super::attribution::Suspect;
+use super::authors::Suspects;
 use super::calls::CallKey;
 use super::{Engine, Found, Freshness, News, Scan};
+use crate::history::is_executable;
 use crate::store::{Author, File, Head, NewChange};
 use crate::text::Content;
+
+/// What a change does to a file.
+pub struct Transition {
+    pub before: Content,
+    pub after: Content,
+    /// Before and after, where they are known. A deleted file keeps its last.
+    pub modes: [Option<u32>; 2],
+}
+
+impl Transition {
+    pub fn of(before: Content, after: Content) -> Self {
+        Self { before, after, modes: [None; 2] }
+    }
+
+    pub fn between(before: &Found, after: &Found) -> Self {
+        let is_file = |found: &Found| found.content.exists() && !found.content.is_link();
+        let old = before.mode.or(after.mode).filter(|_| is_file(before));
+        let new = if after.content.exists() { after.mode } else { before.mode };
+        Self { modes: [old, new], ..Self::of(before.content.clone(), after.content.clone()) }
+    }
+
+    /// Like git, the journal cares only whether a file is executable.
+    pub fn changes_mode(&self) -> bool {
+        self.modes.iter().all(Option::is_some)
+            && is_executable(self.modes[0]) != is_executable(self.modes[1])
+    }
+
+    pub fn is_change(&self) -> bool {
+        self.before != self.after || self.changes_mode()
+    }
+}
 
 /// Files to look at.
 #[derive(Default)]
 pub struct Backlog {
     /// With whoever could have written them at the time.
-    reported: BTreeMap<File, Suspect>,
+    reported: BTreeMap<File, Suspects>,
     /// They may have changed unnoticed.
     scanned: BTreeMap<File, Scan>,
 }
@@ -26,6 +60,14 @@ pub struct Backlog {
 impl Backlog {
     pub fn is_empty(&self) -> bool {
         self.reported.is_empty() && self.scanned.is_empty()
+    }
+
+    pub fn has_reports(&self) -> bool {
+        !self.reported.is_empty()
+    }
+
+    pub fn suspects_of(&mut self, file: &File) -> Option<&mut Suspects> {
+        self.reported.get_mut(file)
     }
 }
 
@@ -51,12 +93,12 @@ impl Engine {
                 }
             };
             let tree = self.tree(&root);
+            let suspects = self.suspects_now();
             for file in paths.into_iter().map(|path| File { tree, path }) {
-                let suspect = self.suspect(&file, None);
-                let earlier = self.backlog.reported.remove(&file);
-                self.backlog
-                    .reported
-                    .insert(file, earlier.map_or(suspect.clone(), |earlier| earlier.or(suspect)));
+                let earlier = self.backlog.reported.entry(file);
+                earlier
+                    .and_modify(|earlier| earlier.add(&suspects))
+                    .or_insert_with(|| suspects.clone());
             }
         }
         Ok(())
@@ -66,16 +108,21 @@ impl Engine {
     pub(super) fn catch_up(&mut self, freshness: Freshness) -> Result<bool> {
         const AT_ONCE: usize = 256;
         self.take_news(freshness)?;
-        self.observe_reported(AT_ONCE)
+        self.observe_reported(AT_ONCE, Vec::new())
     }
 
-    fn observe_reported(&mut self, most: usize) -> Result<bool> {
+    /// The worktrees in `later` are left for later, like those whose files a commit hook has.
+    fn observe_reported(&mut self, most: usize, mut later: Vec<u32>) -> Result<bool> {
         if self.backlog.reported.is_empty() {
             return Ok(false);
         }
-        let parked = self.parked_trees();
-        let ready = self.backlog.reported.keys().filter(|file| !parked.contains(&file.tree));
-        let files: Vec<_> = ready.take(most + 1).cloned().collect();
+        later.extend(self.parked_trees());
+        let ready = self.backlog.reported.keys().filter(|file| !later.contains(&file.tree));
+        let mut files: Vec<_> = ready.take(most + 1).cloned().collect();
+        // A file that was moved is seen to arrive before it is missed.
+        files.sort_by_cached_key(|file| {
+            self.host.changed_at(self.trees.root(file.tree), &file.path).is_none()
+        });
         for file in files.iter().take(most) {
             // Git has the untouched files of a worktree that was removed, and they may be many.
             if self.store.head(file)?.is_none()
@@ -86,6 +133,7 @@ impl Engine {
                 self.observe(file)?;
             }
         }
+        self.forget_commands();
         Ok(files.len() > most)
     }
 
@@ -98,7 +146,22 @@ impl Engine {
         const SLICE: usize = 16;
         /// File times come from a coarser clock than ours.
         const CLOCK_SLACK: Duration = Duration::from_secs(2);
-        if self.observe_reported(SLICE)? {
+        /// A git that holds the index for longer is waiting for a person.
+        const CHECKOUT: Duration = Duration::from_secs(5);
+        // Until git has moved HEAD too, what it has written looks like anyone's edit.
+        let is_checking_out = |tree: &u32| {
+            let locked = self.host.git_activity(self.trees.root(*tree)).locked_index_at;
+            locked.is_some_and(|since| self.now.since(since) < CHECKOUT)
+        };
+        let trees: Vec<_> = self
+            .backlog
+            .reported
+            .keys()
+            .map(|file| file.tree)
+            .take(1)
+            .filter(is_checking_out)
+            .collect();
+        if self.observe_reported(SLICE, trees)? {
             return Ok(true);
         }
         for file in self.backlog.scanned.keys().take(SLICE).cloned().collect::<Vec<_>>() {
@@ -120,9 +183,14 @@ impl Engine {
     pub(super) fn observe_for(&mut self, file: &File, closing: Option<&CallKey>) -> Result<Found> {
         let mut found = self.read(file);
         let head = self.store.head(file)?;
-        if head.is_none_or(|head| head.version != found.content.version())
-            && found.problem.is_none()
-        {
+        let differs = |head: Head| {
+            head.version != found.content.version()
+                || head
+                    .mode
+                    .and(found.mode)
+                    .is_some_and(|_| is_executable(head.mode) != is_executable(found.mode))
+        };
+        if head.is_none_or(differs) && found.problem.is_none() {
             let earlier = match head {
                 Some(head) => Found { mode: head.mode, ..self.store.content(head.version)?.into() },
                 None => self.first_sight(file, &found)?,
@@ -132,21 +200,24 @@ impl Engine {
                 && !found.content.exists()
                 && earlier.content.bytes().is_none_or(|_| !earlier.content.exists());
             if !is_phantom {
-                let mode = if found.content.exists() { found.mode } else { earlier.mode };
-                self.store.keep(&earlier.content, self.now)?;
+                let mode = if earlier.content == found.content
+                    && !Transition::between(&earlier, &found).changes_mode()
+                {
+                    found.mode
+                } else {
+                    earlier.mode
+                };
+                self.keep_if_room(&earlier.content)?;
                 self.store.set_head(
                     file,
                     Head { version: earlier.content.version(), mode, seen: self.now },
                 )?;
-                found.content = self.explain(file, earlier.content, &found, closing)?;
+                found.content = self.explain(file, earlier, &found, closing)?;
             }
-        }
-        // A change of mode is not journaled, but an undone deletion must bring it back.
-        if let Some(head) = head.filter(|head| {
-            found.mode.is_some()
-                && head.mode != found.mode
-                && head.version == found.content.version()
-        }) {
+        } else if let Some(head) =
+            head.filter(|head| found.mode.is_some() && head.mode != found.mode)
+        {
+            // The other bits of a mode are not journaled, but an undone deletion must bring them back.
             self.store.set_head(file, Head { mode: found.mode, ..head })?;
         }
         if self.backlog.reported.remove(file).is_some()
@@ -177,7 +248,7 @@ impl Engine {
     }
 
     /// Whom the watcher's report of a change to `file` points to, if there is a report.
-    pub(super) fn report_on(&mut self, file: &File) -> Result<Option<Suspect>> {
+    pub(super) fn report_on(&mut self, file: &File) -> Result<Option<Suspects>> {
         if !self.backlog.reported.contains_key(file) {
             self.take_news(Freshness::Complete)?;
         }
@@ -189,25 +260,36 @@ impl Engine {
         &mut self,
         file: &File,
         author: Author,
-        before: &Content,
-        after: &Content,
+        step: &Transition,
+        reversal: Reversal,
         time: Timestamp,
     ) -> Result<Change> {
-        let mode = self.store.head(file)?.and_then(|head| head.mode);
+        let Transition { before, after, modes } = step;
         let state = author.agent.as_ref().and_then(|agent| self.agents.get_mut(agent));
-        let turn = state.map_or(self.store.last_change(), |state| {
+        let turn = state.map(|state| {
             state.edits += u64::from(author.kind.is_applied());
             state.turn
         });
-        let change = self
-            .store
-            .add_change(NewChange { time, file, author, turn, before, after, mode }, self.now)?;
+        let candidate = author.candidates.first().and_then(|agent| self.agents.get(agent));
+        let turn = turn.or(candidate.map(|state| state.turn)).unwrap_or(self.store.last_change());
+        for content in [before, after] {
+            match author.kind {
+                ChangeKind::External | ChangeKind::Git => self.keep_if_room(content)?,
+                _ => self.store.keep(content, self.now)?,
+            }
+        }
+        let head = self.host.head(self.trees.root(file.tree));
+        let new =
+            NewChange { time, file, author, turn, before, after, modes: *modes, head, reversal };
+        let change = self.store.add_change(new)?;
         if !change.kind.is_applied() {
             return Ok(change);
         }
-        self.store.set_head(file, Head { version: change.after, mode, seen: self.now })?;
+        self.store
+            .set_head(file, Head { version: change.after, mode: modes[1], seen: self.now })?;
         let (kind, reason) = match change.kind {
             ChangeKind::External => (EventKind::EditExternal, Some("its author is unknown")),
+            ChangeKind::Git if change.agent.is_none() => (EventKind::EditExternal, Some("git")),
             ChangeKind::Repair => (EventKind::EditRepaired, None),
             ChangeKind::Edit => (EventKind::EditApplied, None),
             other => (EventKind::EditApplied, Some(other.name())),
@@ -215,6 +297,7 @@ impl Engine {
         let data = EventData {
             agent: change.agent.clone(),
             paths: vec![file.path.as_str().to_owned()],
+            others: change.candidates.clone(),
             change: Some(change.id),
             reason: reason.map(str::to_owned),
             ..EventData::default()
@@ -222,7 +305,8 @@ impl Engine {
         self.emit(kind, data)?;
         self.note_unmerged(file, &change);
         self.note_change_for_sync(file, &change);
-        self.settle_returned_losses(file, after)?;
+        self.settle_returned_losses(file, &change, after)?;
+        self.tell_of_reversal(file, &change)?;
         Ok(change)
     }
 }

@@ -39,7 +39,8 @@ pub struct Warnings {
 impl Engine {
     pub(super) fn note_unmerged(&mut self, file: &File, change: &Change) {
         let earlier = self.origins.get(file).map(|origin| (origin.version, origin.needs_review));
-        let is_edit = !matches!(change.kind, ChangeKind::Shell | ChangeKind::External);
+        let is_edit =
+            !matches!(change.kind, ChangeKind::Shell | ChangeKind::External | ChangeKind::Git);
         if earlier.is_none() && !is_edit && self.room.is_none() && !self.trees.has_linked() {
             return;
         }

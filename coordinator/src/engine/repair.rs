@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::{CallFile, CallKey, Landing, OpenCall};
 use super::leases::{Lease, Purpose};
-use super::loss::Loss;
 use super::trees::file_region;
 use super::write::Write;
 use super::{Engine, Parked, is_fatal, wording};
+use crate::history::Loss;
 use crate::store::{Author, File, Filter, Known};
 use crate::text::{Content, merge};
 
@@ -205,13 +205,8 @@ impl Engine {
             let notes = parties.known().map(|party| (party.clone(), note.clone())).collect();
             let agent =
                 parties.victims.first().filter(|_| parties.victims.len() == 1).cloned().flatten();
-            let author = Author { kind: ChangeKind::Repair, agent, call: None, tool: None };
-            let write = Write {
-                file: file.clone(),
-                before: current.clone(),
-                after: intended.clone(),
-                mode: None,
-            };
+            let author = Author::new(ChangeKind::Repair, agent);
+            let write = Write::new(file.clone(), current.clone(), intended.clone());
             match self.write_all(id, author, vec![write], Vec::new(), notes) {
                 Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) => {
@@ -240,11 +235,8 @@ impl Engine {
 
     /// Keeps in the journal what can't go back into the file.
     fn bury(&mut self, file: &File, parties: &Parties, from: Content, to: Content) -> Result<()> {
-        self.report_loss(
-            file,
-            parties.writer.as_ref(),
-            &Loss { victims: parties.victims.clone(), from, to },
-        )
+        let loss = Loss { victims: parties.victims.clone(), candidates: BTreeSet::new(), from, to };
+        self.report_loss(file, parties.writer.as_ref(), &[], &loss)
     }
 
     /// Answers the after-hooks that have no repair left to wait for.

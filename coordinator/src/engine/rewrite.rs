@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 
 use mflow_protocol::{
-    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Error, EventKind, FilePatch,
-    LeaseId, LeaseKind, Reply, RepoPath, Result, Rewrite, limits,
+    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, EventKind, FilePatch,
+    LeaseId, LeaseKind, Reply, RepoPath, Result, Revert, Rewrite, limits,
 };
 
+use super::authors::return_to_earlier;
 use super::calls::CallKey;
 use super::leases::{Job, Lease, Purpose};
+use super::observe::Transition;
 use super::sweep::gate;
 use super::trees::file_region;
-use super::undo::Undoing;
-use super::write::{Write, with_executable};
+use super::write::Write;
 use super::{Client, Engine, Parked, wording};
-use crate::store::{Author, File, Filter};
+use crate::history::with_executable;
+use crate::store::{Author, File, Filter, Located};
 use crate::text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
 /// A request that waits for its lease.
@@ -25,7 +27,7 @@ pub struct Rewriting {
 
 enum Work {
     Patch { tool: String, patch: Vec<FilePatch> },
-    Undo(Undoing),
+    Undo { tree: u32, files: Vec<Revert> },
     Restore { change: ChangeId, force: bool },
 }
 
@@ -34,7 +36,8 @@ enum Work {
 struct Draft {
     writes: BTreeMap<File, Write>,
     settles: Vec<ChangeId>,
-    notes: Vec<(AgentId, String)>,
+    /// Whose work a restore brings back.
+    owner: Option<AgentId>,
 }
 
 impl Engine {
@@ -64,15 +67,10 @@ impl Engine {
         let (work, mut files): (_, Vec<File>) = match rewrite {
             Rewrite::Patch(patch) => self.plan_patch("apply-patch".to_owned(), patch),
             Rewrite::Tool { tool, patch, .. } => self.plan_patch(tool, patch),
-            Rewrite::Undo(mut selection) => {
-                // An agent at work means its own changes, unless it names others.
-                if selection.changes.is_empty() && self.agents.contains_key(&agent) {
-                    selection.agent.get_or_insert_with(|| agent.as_str().to_owned());
-                }
-                let undoing = self.plan_undo(&selection)?;
-                let file = |change: &Change| File { tree: undoing.tree, path: change.path.clone() };
-                let files = undoing.changes.iter().map(file).collect();
-                (Work::Undo(undoing), files)
+            Rewrite::Undo { root, files } => {
+                let tree = self.tree(&root);
+                let paths = files.iter().map(|it| File { tree, path: it.path.clone() }).collect();
+                (Work::Undo { tree, files }, paths)
             }
             Rewrite::Dismiss(change) => return self.dismiss(change).map(Some),
             Rewrite::Restore { change, force } => {
@@ -82,6 +80,7 @@ impl Engine {
         files.sort();
         files.dedup();
         limits::PATHS_PER_REQUEST.check(files.len())?;
+        self.check_reach(client, &agent, &files, matches!(work, Work::Patch { .. }))?;
         inside.extend(self.enclosing_leases(&agent));
         let mut ask = Ask {
             inside,
@@ -121,9 +120,9 @@ impl Engine {
                 let notes = self.draft_patch(&key, &tool, &patch, &mut draft)?;
                 (ChangeKind::Edit, tool, notes)
             }
-            Work::Undo(Undoing { tree, changes, left_out }) => {
-                self.draft_undo(&key.agent, tree, &changes, &mut draft)?;
-                (ChangeKind::Undo, "undo".to_owned(), left_out)
+            Work::Undo { tree, files } => {
+                files.into_iter().try_for_each(|file| self.draft_undo(tree, file, &mut draft))?;
+                (ChangeKind::Undo, "undo".to_owned(), Vec::new())
             }
             Work::Restore { change, force } => {
                 self.draft_restore(change, force, &mut draft)?;
@@ -134,9 +133,11 @@ impl Engine {
             .writes
             .into_values()
             .filter(|write| write.before != write.after || write.mode.is_some());
-        let author =
-            Author { kind, agent: Some(key.agent.clone()), call: Some(key.id), tool: Some(tool) };
-        let changes = self.write_all(id, author, writes.collect(), draft.settles, draft.notes)?;
+        let author = Author {
+            owner: draft.owner,
+            ..Author::new(kind, Some(key.agent.clone())).in_call(&key.id, &tool)
+        };
+        let changes = self.write_all(id, author, writes.collect(), draft.settles, Vec::new())?;
         notes.extend(self.take_notes(&key.agent));
         Ok(Applied { changes, notes })
     }
@@ -144,16 +145,11 @@ impl Engine {
     fn drafted<'a>(&mut self, file: &File, draft: &'a mut Draft) -> Result<&'a mut Write> {
         if !draft.writes.contains_key(file) {
             let found = self.observe(file)?;
-            if found.is_special {
+            if found.is_special || found.content.is_link() {
                 return Err(Error::refused(format!("{} is not a regular file", file.path))
                     .hint("move it out of the way first"));
             }
-            let write = Write {
-                file: file.clone(),
-                before: found.content.clone(),
-                after: found.content,
-                mode: None,
-            };
+            let write = Write::new(file.clone(), found.content.clone(), found.content);
             draft.writes.insert(file.clone(), write);
         }
         Ok(draft.writes.get_mut(file).expect("it was just inserted"))
@@ -254,54 +250,64 @@ impl Engine {
         Ok(())
     }
 
-    fn draft_undo(
-        &mut self,
-        caller: &AgentId,
-        tree: u32,
-        changes: &[Change],
-        draft: &mut Draft,
-    ) -> Result<()> {
-        for change in changes {
-            // Another undo may have got there while this one waited.
-            if self.located(change.id)?.change.settled {
-                continue;
-            }
-            let file = File { tree, path: change.path.clone() };
-            let (before, after) =
-                (self.store.content(change.before)?, self.store.content(change.after)?);
-            let write = self.drafted(&file, draft)?;
-            let Some(reverted) = merge(&after, &write.after, &before).clean() else {
-                let mut later = self.store.changes(&Filter::applied(&file, change.id))?;
-                later.retain(|other| {
-                    changes.binary_search_by(|chosen| other.id.cmp(&chosen.id)).is_err()
-                });
-                return Err(wording::undo_conflict(change, &later));
-            };
-            write.after = reverted;
-            draft.settles.push(change.id);
-            let author = change.agent.iter().filter(|author| *author != caller);
-            draft.notes.extend(author.map(|author| {
-                (author.clone(), format!("{caller} undid your change to {}.", change.path))
-            }));
+    fn draft_undo(&mut self, tree: u32, revert: Revert, draft: &mut Draft) -> Result<()> {
+        let file = File { tree, path: revert.path };
+        let current = self.observe(&file)?.content;
+        let last = self
+            .store
+            .changes(&Filter { limit: Some(1), ..Filter::applied(&file, ChangeId(0)) })?;
+        let undone = revert
+            .changes
+            .iter()
+            .map(|id| Ok(self.located(*id)?.change))
+            .collect::<Result<Vec<_>>>()?;
+        if last.first().is_none_or(|last| last.id != revert.at)
+            || undone.iter().any(|it| it.settled)
+        {
+            return Err(Error::new(
+                Code::Cancelled,
+                format!("{} keeps changing, so nothing was undone", file.path),
+            )
+            .hint("try again once whatever writes it has stopped"));
         }
+        let after = match revert.content {
+            Some(content) => content.as_str().into(),
+            None => self.store.content(revert.version)?,
+        };
+        let reversal = undone.iter().map(Change::inverse).collect();
+        draft.writes.insert(
+            file.clone(),
+            Write { mode: revert.mode, reversal, ..Write::new(file, current, after) },
+        );
+        draft.settles.extend(revert.changes);
         Ok(())
     }
 
     fn draft_restore(&mut self, id: ChangeId, force: bool, draft: &mut Draft) -> Result<()> {
-        let located = self.located(id)?;
+        let Located { change, file, .. } = self.located(id)?;
         let (before, after) =
-            (self.store.content(located.change.before)?, self.store.content(located.change.after)?);
-        let write = self.drafted(&located.file, draft)?;
-        let merged = merge(&before, &after, &write.after);
+            (self.store.content(change.before)?, self.store.content(change.after)?);
+        let found = self.observe(&file)?;
+        let merged = merge(&before, &after, &found.content);
         if !merged.conflicts.is_empty() && !force {
-            return Err(Error::refused(format!("change {id} overlaps what {} holds now", located.file.path))
+            return Err(Error::refused(format!("change {id} overlaps what {} holds now", file.path))
                 .hint(format!("`mflow show {id}` prints it; with --force it wins where they overlap, and `mflow undo` takes that back")));
         }
-        write.after = merged.content;
-        if !write.before.exists() && write.after.exists() {
-            write.mode = located.mode;
-        }
-        draft.settles.extend((!located.change.kind.is_applied()).then_some(id));
+        let mode = change.mode_after.filter(|_| !found.content.exists() && merged.content.exists());
+        let step = Transition {
+            before: found.content,
+            after: merged.content,
+            modes: [found.mode, mode.or(found.mode)],
+        };
+        let history = self.store.history(&file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+        let comeback = self.comeback(&history, &step)?.map(Change::inverse);
+        let reversal = return_to_earlier(&history.changes, &step).or(comeback).unwrap_or_default();
+        draft.writes.insert(
+            file.clone(),
+            Write { mode, reversal, ..Write::new(file, step.before, step.after) },
+        );
+        draft.settles.extend((!change.kind.is_applied()).then_some(id));
+        draft.owner = change.worker().cloned();
         Ok(())
     }
 }

@@ -1,17 +1,13 @@
-//! What the coordinator knows of its own health, and its housekeeping.
-
-use std::time::Duration;
+//! What the coordinator knows of its own health.
 
 use mflow_protocol::{
-    AgentId, AgentInfo, EventData, EventKind, HarnessActivity, Result, Status, Timestamp, limits,
+    AgentId, AgentInfo, EventData, EventKind, HarnessActivity, Result, Status, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::agents::AgentState;
 use super::calls::CallKey;
-
-const MINUTE: Duration = Duration::from_secs(60);
 
 /// What has been seen of one harness in one worktree.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,6 +63,11 @@ impl Engine {
                 .filter(|(_, open)| !open.refused)
                 .map(|(_, open)| open.tool.clone())
                 .collect(),
+            working_in: state
+                .working_in
+                .iter()
+                .map(|tree| self.trees.root(*tree).clone())
+                .collect(),
         };
         let mut leases = self.list_leases(None);
         leases.sort_by_key(|lease| (lease.token, lease.since));
@@ -85,32 +86,7 @@ impl Engine {
             room: self.room_status(),
             journal_bytes: self.store.size()?,
             unresolved_losses: self.store.unresolved_losses()?,
-            problems: self.host.problems(),
+            problems: self.host.problems().into_iter().chain(self.journal_problem()).collect(),
         })
-    }
-
-    /// Runs with a commit when it is due, so an idle coordinator has no timer.
-    pub(super) fn prune(&mut self) -> Result<()> {
-        if self.now < self.next_prune {
-            return Ok(());
-        }
-        self.next_prune = self.now + MINUTE;
-        self.end_silent_agents()?;
-        self.forget_idle_changes();
-        self.settle()?;
-        // Age alone is worth a pass over the journal only once a day.
-        if self.store.size()? <= self.retention.bytes && self.now < self.next_age_prune {
-            return Ok(());
-        }
-        self.next_age_prune = self.now + limits::AGENT_SILENCE;
-        let recent = self.calls.values().map(|open| open.began).chain(
-            self.debts.values().filter_map(|debt| Some(self.leases.get(&debt.lease)?.since)),
-        );
-        let busy_since = recent
-            .filter(|began| self.now.since(*began) < 60 * MINUTE)
-            .fold(self.now, Timestamp::min);
-        let live = self.agents.keys().map(|agent| self.family(agent.clone()));
-        let live = live.collect::<Result<Vec<_>>>()?.concat();
-        self.store.prune(self.retention, self.now, busy_since, &live.iter().collect::<Vec<_>>())
     }
 }

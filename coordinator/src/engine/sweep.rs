@@ -179,8 +179,7 @@ impl Engine {
             if let Some(deletion) =
                 self.store.changes(&latest)?.pop().filter(|change| change.after.is_none())
             {
-                let moved =
-                    self.store.other_end_of_move(tree, &deletion)?.map(|arrival| arrival.path);
+                let moved = self.store.move_of(tree, &deletion)?.map(|moved| moved.to.path);
                 paths.extend(moved.filter(|path| !paths.contains(path)));
             }
             next += 1;
@@ -230,22 +229,23 @@ impl Engine {
             }
             let file = File { tree, path };
             let current = self.observe(&file)?.content;
-            let committed = self.host.committed(&root, &file.path, Revision::HEAD);
-            let difference = self.attribute(&file, &committed, &current, limits::TRACED_CHANGES)?;
-            let index = if takes_all {
-                current.clone()
-            } else {
-                self.host.committed(&root, &file.path, Revision::Staged)
-            };
-            let mut changes = if index == current {
-                difference.changes()
-            } else {
+            let mut changes = self.uncommitted_changes(&file)?;
+            changes.retain(|change| change.worker().is_some_and(|worker| others.contains(worker)));
+            let mut version = |revision| self.host.committed(&root, &file.path, revision);
+            if let Some(index) =
+                (!takes_all).then(|| version(Revision::Staged)).filter(|it| *it != current)
+            {
+                let committed = version(Revision::HEAD);
                 let [staged, old] = [&index, &committed].map(Content::line_set);
-                difference.additions_where(|_, line| staged.contains(line) && !old.contains(line))
-            };
-            changes.retain(|change| {
-                change.agent.as_ref().is_some_and(|author| others.contains(author))
-            });
+                let authors =
+                    self.line_authors(&file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+                let lines = current.lines().into_iter().zip(authors);
+                let in_index =
+                    lines.filter(|(line, _)| staged.contains(line) && !old.contains(line));
+                let in_index: BTreeSet<_> =
+                    in_index.filter_map(|(_, change)| Some(change?.id)).collect();
+                changes.retain(|change| in_index.contains(&change.id));
+            }
             files += usize::from(!changes.is_empty());
             swept.extend(
                 changes.into_iter().map(|change| Change { path: file.path.clone(), ..change }),

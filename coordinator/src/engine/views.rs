@@ -23,9 +23,10 @@ impl Engine {
         let own = Filter { agents: vec![agent.clone()], ..Filter::applied(file, view.own_to) };
         let own = self.store.changes(&own)?.into_iter().rev();
         // Lines that are put back may be the agent's, but it may have read the file without them.
-        for change in
-            own.filter(|change| !matches!(change.kind, ChangeKind::Repair | ChangeKind::Restore))
-        {
+        // Nor has it seen a change just because that was assigned to it.
+        for change in own.filter(|change| {
+            !matches!(change.kind, ChangeKind::Repair | ChangeKind::Restore | ChangeKind::External)
+        }) {
             if view.told.is_some_and(|told| told.version == change.before) {
                 view.told = Some(Known { version: change.after });
             }
@@ -119,15 +120,17 @@ fn shows(output: &[u8], file: &[u8], lines: Lines) -> bool {
         plain(&mut file.lines().take(index(lines.last)).skip(index(lines.first).saturating_sub(1)));
     let wanted = wanted.trim_ascii();
     plain(&mut output.lines()).contains_str(wanted)
-        || plain(&mut output.lines().map(without_number)).contains_str(wanted)
+        || (1..=2).any(|gap| {
+            plain(&mut output.lines().map(|it| without_number(it, gap))).contains_str(wanted)
+        })
 }
 
-/// Strips what `cat -n`, `nl` and `grep -n` put before a line.
-fn without_number(line: &[u8]) -> &[u8] {
+/// Strips a line's number, and the `gap` that follows it: a tab after `cat -n`, or `: ` in a harness.
+fn without_number(line: &[u8], gap: usize) -> &[u8] {
     let numbered = line.trim_ascii_start();
     match numbered.iter().take_while(|byte| byte.is_ascii_digit()).count() {
         0 => line,
-        digits => numbered.get(digits + 1..).unwrap_or_default(),
+        digits => numbered.get(digits + gap..).unwrap_or_default(),
     }
 }
 

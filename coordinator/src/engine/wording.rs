@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{
-    AgentId, Ask, Change, ChangeId, Code, Error, RepoPath, SweepEffect, Timestamp, limits, text,
+    AgentId, Ask, Change, ChangeId, ChangeKind, Code, Error, RepoPath, SweepEffect, Timestamp,
+    limits, text,
 };
 
 use super::leases::{Ended, Lease};
-use super::loss::Loss;
 use super::overlaps::Elsewhere;
+use crate::history::Loss;
 use crate::text::{Content, HunkError, Miss, unified};
 
 /// Why a write is refused.
@@ -45,11 +46,28 @@ fn name(agent: Option<&AgentId>) -> String {
     )
 }
 
-fn names(changes: &[Change]) -> String {
+/// The author, or for an unsure one, who it may be.
+fn name_or<'a>(
+    agent: Option<&AgentId>,
+    candidates: impl IntoIterator<Item = &'a AgentId>,
+) -> String {
+    let candidates: BTreeSet<_> = candidates.into_iter().filter(|_| agent.is_none()).collect();
+    match candidates.is_empty() {
+        true => name(agent),
+        false => format!(
+            "{} (perhaps a command of {})",
+            name(None),
+            text::some_of(candidates.into_iter().map(|it| name(Some(it))))
+        ),
+    }
+}
+
+pub fn names(changes: &[Change]) -> String {
+    let candidates = || changes.iter().flat_map(|change| &change.candidates);
     if changes.is_empty() {
         "another writer".to_owned()
     } else {
-        text::some_of(authors(changes).into_iter().map(name))
+        text::some_of(authors(changes).into_iter().map(|agent| name_or(agent, candidates())))
     }
 }
 
@@ -78,26 +96,6 @@ fn bounded(diff: &str) -> String {
             "{shown}\n… ({} not shown; read the file for the rest)",
             text::count(more, "more line")
         ),
-    }
-}
-
-/// A change as `git apply` and `mflow apply-patch` read it.
-pub fn file_diff(path: &RepoPath, before: &Content, after: &Content) -> String {
-    let side = |prefix, content: &Content| {
-        if content.exists() { format!("{prefix}/{path}") } else { "/dev/null".to_owned() }
-    };
-    let (old, new) = (side("a", before), side("b", after));
-    // Without git's own header, it would pass over a file that has no hunk.
-    let header = match (before.exists(), after.exists()) {
-        (false, _) => format!("diff --git a/{path} b/{path}\nnew file mode 100644\n"),
-        (_, false) => format!("diff --git a/{path} b/{path}\ndeleted file mode 100644\n"),
-        _ => format!("diff --git a/{path} b/{path}\n"),
-    };
-    match full_diff(before, after) {
-        Some(diff) if diff.is_empty() => header,
-        Some(diff) => format!("--- {old}\n+++ {new}\n{diff}"),
-        None if *before == Content::UNKNOWN => format!("{new} changed before mflow had seen it\n"),
-        None => format!("{header}Binary files {old} and {new} differ\n"),
     }
 }
 
@@ -174,6 +172,39 @@ pub fn changed_meanwhile(
     )
 }
 
+pub fn reverted(path: &RepoPath, shown: &Content, current: &Content) -> String {
+    format!("A change to {path} that you were shown has been taken back:\n{}", diff(shown, current))
+}
+
+fn actor(change: &Change) -> String {
+    change
+        .agent
+        .as_ref()
+        .filter(|it| !it.is_person())
+        .map_or_else(|| "A person".to_owned(), ToString::to_string)
+}
+
+pub fn undone(undo: &Change) -> String {
+    format!("{} undid your change to {}.", actor(undo), undo.path)
+}
+
+/// What git brings back is told once for all files.
+pub fn redone(change: &Change) -> String {
+    match change.kind {
+        ChangeKind::Git => {
+            "Git has put back the work of yours that it had taken out of the files.".to_owned()
+        }
+        _ => format!("Your change to {} is back.", change.path),
+    }
+}
+
+pub fn stashed(change: &Change) -> String {
+    format!(
+        "{} ran `git stash`, which took uncommitted work of yours out of the files. It is not lost: `git stash show -u` lists it, and whoever stashed it can pop it. Don't write it again.",
+        actor(change)
+    )
+}
+
 fn names_of(victims: &BTreeSet<Option<AgentId>>) -> String {
     text::some_of(victims.iter().map(|victim| name(victim.as_ref())))
 }
@@ -196,14 +227,14 @@ pub fn repaired(
 pub fn lost(
     path: &RepoPath,
     loss: &Loss,
-    writer: Option<&AgentId>,
+    (writer, suspects): (Option<&AgentId>, &[AgentId]),
     id: ChangeId,
     overlaps: bool,
 ) -> String {
     format!(
         "A write to {path} by {} removed work by {} that the writer may not have seen. This would put it back:\n{}\nIt is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
-        name(writer),
-        names_of(&loss.victims),
+        name_or(writer, suspects),
+        text::some_of(loss.victims.iter().map(|victim| name_or(victim.as_ref(), &loss.candidates))),
         diff(&loss.from, &loss.to),
         if overlaps { " --force" } else { "" },
         if overlaps { ", in place of the lines that replaced it" } else { "" },
@@ -323,23 +354,6 @@ pub fn bad_anchor(path: &RepoPath, miss: &Miss) -> Error {
     };
     Error::refused(format!("{path}: the old text of edit {} {what}", miss.number))
         .hint(format!("nothing was written; {next}"))
-}
-
-pub fn undo_conflict(change: &Change, later: &[Change]) -> Error {
-    let Change { id, path, .. } = change;
-    Error::refused(format!(
-        "change {id} to {path} can't be undone: {} changed the same lines since",
-        names(later)
-    ))
-    .hint(format!(
-        "nothing was written; undo that too ({}), or select fewer changes",
-        text::some_of(later.iter().map(|change| change.id))
-    ))
-}
-
-pub fn entangled(path: &RepoPath, others: &[Change]) -> Error {
-    Error::refused(format!("these edits to {path} build on uncommitted work by {}", names(others)))
-        .hint("nothing was committed; commit that work first, with --agent, or take it along with --together")
 }
 
 pub fn gone(ask: &Ask, why: &str) -> String {

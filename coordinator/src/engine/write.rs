@@ -3,12 +3,17 @@
 //! The plan is committed before the first file is touched. A failed write undoes the earlier ones,
 //! and a crash leaves a plan that the next coordinator finishes before it answers anyone.
 
-use mflow_protocol::{AgentId, Change, ChangeId, Error, LeaseId, Result, Timestamp, limits};
+use std::collections::HashSet;
+
+use mflow_protocol::{
+    AgentId, Change, ChangeId, Error, LeaseId, Result, Reversal, Timestamp, limits,
+};
 use serde::{Deserialize, Serialize};
 
-use super::loss::Loss;
-use super::{Engine, is_fatal};
-use crate::store::{Author, File, Head, Known};
+use super::observe::Transition;
+use super::{Engine, Found, is_fatal};
+use crate::history::{Loss, with_executable};
+use crate::store::{Author, File, Known};
 use crate::text::{Content, merge};
 
 #[derive(Clone)]
@@ -18,6 +23,7 @@ pub struct Write {
     pub after: Content,
     /// `None` keeps what the file has, or last had.
     pub mode: Option<u32>,
+    pub reversal: Reversal,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +42,8 @@ struct Step {
     after: Known,
     old_mode: Option<u32>,
     mode: Option<u32>,
+    #[serde(default)]
+    reversal: Reversal,
 }
 
 /// A plan that was carried out, remembered in case its request is repeated.
@@ -45,10 +53,10 @@ pub struct Finished {
     pub changes: Vec<Change>,
 }
 
-/// The mode of a file that has `mode`, or is new. Whoever may read an executable may run it.
-pub fn with_executable(mode: Option<u32>, is_executable: bool) -> u32 {
-    let mode = mode.unwrap_or(0o644);
-    if is_executable { mode | ((mode & 0o444) >> 2) } else { mode & !0o111 }
+impl Write {
+    pub fn new(file: File, before: Content, after: Content) -> Self {
+        Self { file, before, after, mode: None, reversal: Reversal::default() }
+    }
 }
 
 impl Engine {
@@ -62,14 +70,18 @@ impl Engine {
         notes: Vec<(AgentId, String)>,
     ) -> Result<Vec<Change>> {
         // A moved file is never nowhere, even for a moment.
-        // But a file that stands where a folder is needed has to go first.
-        let created: Vec<_> = writes
+        // But a file that stands where a folder is needed has to go first, and the other way round.
+        let created = writes
             .iter()
             .filter(|write| !write.before.exists())
-            .map(|write| write.file.path.clone())
-            .collect();
-        let is_in_the_way =
-            |write: &Write| created.iter().any(|path| path.is_within(&write.file.path));
+            .map(|write| write.file.path.to_path());
+        let created: HashSet<_> = created.collect();
+        let folders: HashSet<_> =
+            created.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        let is_in_the_way = |write: &Write| {
+            let path = write.file.path.to_path();
+            folders.contains(&*path) || path.ancestors().any(|folder| created.contains(folder))
+        };
         writes.sort_by_cached_key(|write| {
             if write.after.exists() {
                 1
@@ -80,7 +92,7 @@ impl Engine {
             }
         });
         let mut steps = Vec::new();
-        for Write { file, before, after, mode } in &writes {
+        for Write { file, before, after, mode, reversal } in &writes {
             if before.bytes().is_none() || after.bytes().is_none() {
                 let most = limits::KEPT_FILE_BYTES >> 20;
                 return Err(Error::refused(format!("the journal doesn't have the bytes of {}: it is over {most} MiB, was pruned, or changed before mflow saw it", file.path))
@@ -100,6 +112,7 @@ impl Engine {
                 after: after.into(),
                 old_mode,
                 mode,
+                reversal: reversal.clone(),
             });
         }
         let plan = Plan { author, steps, settles, notes };
@@ -124,8 +137,7 @@ impl Engine {
     }
 
     fn put(&mut self, file: &File, content: &Content, mode: Option<u32>) -> Result<()> {
-        let bytes = content.bytes().filter(|_| content.exists());
-        self.host.write(self.trees.root(file.tree), &file.path, bytes, mode)
+        self.host.write(self.trees.root(file.tree), &file.path, content, mode)
     }
 
     fn journal_step(
@@ -135,11 +147,19 @@ impl Engine {
         before: &Content,
         after: &Content,
     ) -> Result<Change> {
-        self.store.set_head(
+        let mode = step.mode.or(Some(with_executable(None, false)));
+        let [old, new] = [(before, step.old_mode), (after, mode)].map(|(content, mode)| Found {
+            mode: mode.filter(|_| !content.is_link()),
+            ..content.clone().into()
+        });
+        let transition = Transition::between(&old, &new);
+        let change = self.journal(
             &step.file,
-            Head { version: before.version(), mode: step.mode, seen: self.now },
+            plan.author.clone(),
+            &transition,
+            step.reversal.clone(),
+            self.now,
         )?;
-        let change = self.journal(&step.file, plan.author.clone(), before, after, self.now)?;
         self.carry_debt(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
     }
 
@@ -196,11 +216,9 @@ impl Engine {
             false => None,
         };
         if !written || !merged.conflicts.is_empty() {
-            self.report_loss(
-                &step.file,
-                None,
-                &Loss { victims: [plan.author.agent.clone()].into(), from: before, to: after },
-            )?;
+            let victims = [plan.author.agent.clone()].into();
+            let loss = Loss { victims, candidates: Default::default(), from: before, to: after };
+            self.report_loss(&step.file, None, &[], &loss)?;
         }
         Ok(change)
     }

@@ -11,29 +11,9 @@ use mflow_protocol::{Code, Hash, Timestamp, limits};
 use rustix::fs::{Mode, OFlags};
 
 use crate::engine::Found;
-use crate::files::failed;
+use crate::files::{Stamp, failed};
 use crate::os;
 use crate::text::Content;
-
-/// What tells one state of a file from another, short of reading it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Stamp {
-    device: u64,
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(metadata: &Metadata) -> Self {
-        Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            size: metadata.len(),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
-}
 
 /// The inode's change time, which unlike the modification time can't be set.
 pub fn changed_at(metadata: &Metadata) -> Timestamp {
@@ -63,7 +43,7 @@ impl Disk {
                 Content::ABSENT.into()
             }
             Err(_) if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) => {
-                special()
+                link(path).unwrap_or_else(|_| special())
             }
             Err(error) => Found {
                 problem: Some(failed(Code::Unavailable, "read", path, &error)),
@@ -110,6 +90,12 @@ impl Disk {
         self.large.extend(is_at_rest.then_some((metadata.into(), hash)));
         Ok(hash)
     }
+}
+
+fn link(path: &Path) -> io::Result<Found> {
+    let target = path.read_link()?.into_os_string().into_encoded_bytes();
+    let changed_at = Some(changed_at(&path.symlink_metadata()?));
+    Ok(Found { changed_at, ..Content::link(target).into() })
 }
 
 fn special() -> Found {

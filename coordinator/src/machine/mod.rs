@@ -1,6 +1,6 @@
 //! The real machine, as the engine's [`Host`].
 
-mod blobs;
+mod baseline;
 mod disk;
 mod inbox;
 mod rules;
@@ -8,6 +8,8 @@ mod scan;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -17,9 +19,9 @@ use tokio::sync::Notify;
 use crate::engine::{
     Found, Freshness, GitActivity, Host, News, Process, ProcessInfo, Revision, Uncommitted,
 };
+use crate::git::{Reader, Visit};
 use crate::text::Content;
 use crate::{files, os};
-pub use disk::Stamp;
 pub use inbox::QUIET;
 use inbox::{Inbox, lock};
 use tree::Tree;
@@ -75,18 +77,28 @@ impl Host for Machine {
         &mut self,
         root: &Root,
         path: &RepoPath,
-        bytes: Option<&[u8]>,
+        content: &Content,
         mode: Option<u32>,
     ) -> Result<()> {
         let (top, full) = (root.to_path(), root.to_path().join(path.to_path()));
         // A folder on the way may have become a link since the path was resolved.
-        if !top.is_dir() || crate::worktree::resolve(&full) != full {
+        if !top.is_dir()
+            || full.parent().is_none_or(|folder| crate::worktree::resolve(folder) != folder)
+        {
             return Err(Error::refused(format!("{path} no longer names a file inside {root}"))
                 .hint("check the path for links"));
         }
-        let written = match bytes {
-            Some(bytes) => files::replace(&full, bytes, mode),
-            None => files::remove_if_present(&full),
+        let bytes = content.bytes().unwrap_or_default();
+        let written = if !content.exists() {
+            files::remove_if_present(&full)
+        } else if content.is_link() {
+            files::replace_with(&full, |new| {
+                std::os::unix::fs::symlink(OsStr::from_bytes(bytes), new)
+            })
+        } else if full.is_symlink() {
+            files::replace_with(&full, |new| files::replace(new, bytes, mode))
+        } else {
+            files::remove_empty_folders(&full).and_then(|()| files::replace(&full, bytes, mode))
         };
         written.map_err(|error| files::failed(Code::Unavailable, "write", &full, &error))
     }
@@ -134,6 +146,10 @@ impl Host for Machine {
         self.tree(root).is_ignored(&path.to_path(), false)
     }
 
+    fn is_setting(&mut self, root: &Root, path: &RepoPath) -> bool {
+        crate::worktree::is_setting(&root.to_path(), path)
+    }
+
     fn may_share(&mut self, root: &Root, path: &RepoPath) -> bool {
         self.tree(root).rules.allow_sharing(&path.to_path()) && !self.is_ignored(root, path)
     }
@@ -161,8 +177,16 @@ impl Host for Machine {
         commits.iter().map(|commit| tree.committed(path, Revision::Commit(commit))).collect()
     }
 
-    fn commit_times(&mut self, root: &Root, since: Timestamp) -> BTreeMap<RepoPath, Timestamp> {
-        self.tree(root).git.as_ref().map(|git| git.commit_times(since)).unwrap_or_default()
+    fn git(&mut self, root: &Root) -> Option<&mut Reader> {
+        self.tree(root).reader()
+    }
+
+    fn head(&mut self, root: &Root) -> Option<String> {
+        self.tree(root).head.as_mut()?.commit()
+    }
+
+    fn recent_heads(&mut self, root: &Root) -> Vec<Visit> {
+        self.tree(root).head.as_mut().map(crate::git::Head::recent).unwrap_or_default()
     }
 
     fn was_committed(&mut self, root: &Root, path: &RepoPath, content: &Content) -> bool {
@@ -171,18 +195,16 @@ impl Host for Machine {
     }
 
     fn git_activity(&mut self, root: &Root) -> GitActivity {
-        let top = root.to_path();
-        let folder = crate::worktree::git_dir(&top);
+        let folder = crate::worktree::git_dir(&root.to_path());
+        let written = |name| folder.join(name).metadata().ok().as_ref().map(disk::changed_at);
         GitActivity {
-            is_under_way: folder.join("index.lock").exists()
-                || crate::git::operation(&top).is_some(),
-            wrote_index_at: folder
-                .join("index")
-                .metadata()
-                .as_ref()
-                .map(disk::changed_at)
-                .unwrap_or_default(),
+            locked_index_at: written("index.lock"),
+            wrote_index_at: written("index").unwrap_or_default(),
         }
+    }
+
+    fn is_in_git_operation(&mut self, root: &Root) -> bool {
+        crate::git::operation(&root.to_path()).is_some()
     }
 
     fn is_behind_link(&mut self, root: &Root, path: &RepoPath) -> bool {
@@ -209,7 +231,7 @@ impl Host for Machine {
     }
 
     fn branch(&mut self, root: &Root) -> Option<String> {
-        crate::worktree::branch(&root.to_path())
+        self.tree(root).head.as_mut()?.branch()
     }
 
     fn merge_base(&mut self, root: &Root) -> Option<String> {
@@ -251,6 +273,14 @@ impl Host for Machine {
 
     fn process(&mut self, pid: u32) -> Option<ProcessInfo> {
         os::process(pid)
+    }
+
+    fn processes_since(
+        &mut self,
+        root: &Root,
+        since: Timestamp,
+    ) -> Option<Vec<(ProcessInfo, bool)>> {
+        os::started_since(since, &root.to_path())
     }
 
     fn watch_process(&mut self, process: Process) {

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use ignore::{IncrementalIgnore, WalkBuilder};
 use mflow_protocol::Error;
 
-use super::Stamp;
-use crate::files::shown;
+use crate::files::{Stamp, shown};
 use crate::worktree::Worktree;
 
 const OWN_FILE: &str = ".mflowignore";
@@ -34,7 +33,7 @@ impl Rules {
             excludes.chain(ignore::gitignore::gitconfig_excludes_path()).collect();
         Self {
             top: top.to_owned(),
-            sources: excludes.iter().map(|file| (file.clone(), (stamp(file), true))).collect(),
+            sources: excludes.iter().map(|file| (file.clone(), (Stamp::of(file), true))).collect(),
             matchers: [git, own].map(|walker| walker.build_matchers().remove(0)),
             excludes,
         }
@@ -50,7 +49,7 @@ impl Rules {
         let folders = relative.ancestors().skip(1).map(|folder| self.top.join(folder));
         let mut files = self.excludes.clone();
         files.extend(folders.flat_map(|folder| IGNORE_FILES.map(|name| folder.join(name))));
-        let stamped: Vec<_> = files.into_iter().map(|file| (stamp(&file), file)).collect();
+        let stamped: Vec<_> = files.into_iter().map(|file| (Stamp::of(&file), file)).collect();
         let is_news = |(now, file): &(Option<Stamp>, PathBuf)| {
             self.sources.get(file).and_then(|(then, _)| *then) != *now
         };
@@ -77,10 +76,6 @@ impl Rules {
             .hint("save it as UTF-8")
         })
     }
-}
-
-fn stamp(file: &Path) -> Option<Stamp> {
-    file.metadata().ok().as_ref().map(Stamp::from)
 }
 
 /// Git's own files mean what git makes of them.

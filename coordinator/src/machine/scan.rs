@@ -1,11 +1,11 @@
 //! Walks a worktree: to watch its folders, and to list what git can't supply.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use mflow_protocol::{RepoPath, limits};
 use notify::RecursiveMode;
 
+use super::baseline::Baseline;
 use super::inbox::Inbox;
 use super::rules::Rules;
 use crate::git::Git;
@@ -35,11 +35,9 @@ pub fn walk(inbox: &Inbox, top: &Path, from: &Path, lists_files: bool) -> Walked
         walked.is_watched = walked.is_watched
             && (!os::WATCHES_SINGLE_FOLDERS || inbox.watch(&folder, RecursiveMode::NonRecursive));
         for entry in std::fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let Some(kind) = entry
-                .file_type()
-                .ok()
-                .filter(|kind| kind.is_dir() || (lists_files && kind.is_file()))
-            else {
+            let Some(kind) = entry.file_type().ok().filter(|kind| {
+                kind.is_dir() || (lists_files && (kind.is_file() || kind.is_symlink()))
+            }) else {
                 continue;
             };
             let path = entry.path();
@@ -57,30 +55,34 @@ pub fn walk(inbox: &Inbox, top: &Path, from: &Path, lists_files: bool) -> Walked
 
 pub struct Scanned {
     pub walked: Walked,
-    pub head: Option<String>,
+    pub baseline: Baseline,
     pub listed: Vec<RepoPath>,
-    /// Files that differ from the last commit, but are too many or too large to copy in advance.
-    pub skipped: HashSet<RepoPath>,
     pub problem: Option<mflow_protocol::Error>,
 }
 
-/// `since` is the commit that was checked out at an earlier scan.
-pub fn scan(inbox: &Inbox, top: &Path, is_git: bool, since: Option<&str>) -> Scanned {
+/// Which scan of a worktree it is.
+pub enum Round {
+    First,
+    /// With the commit that was checked out at the first.
+    Later(Option<String>),
+}
+
+pub fn scan(inbox: &Inbox, top: &Path, is_git: bool, round: &Round) -> Scanned {
     let mut walked = walk(inbox, top, top, !is_git);
-    let git = Git::new(top);
-    let head = is_git.then(|| git.resolve("HEAD")).flatten();
     let relative = |path: PathBuf| RepoPath::from_relative(path.strip_prefix(top).ok()?).ok();
     let mut paths: Vec<_> =
         std::mem::take(&mut walked.files).into_iter().filter_map(relative).collect();
-    let mut problem = None;
-    match is_git.then(|| git.uncommitted(None)) {
-        Some(Ok(files)) => paths.extend(files.into_iter().map(|file| file.path)),
-        Some(Err(error)) => problem = Some(error),
-        None => {}
-    }
-    if let (Some(since), Some(head)) = (since, &head) {
-        paths.extend(git.changed_between(since, head));
-    }
+    let (git, mut baseline) = (Git::new(top), Baseline::default());
+    let mut ask_git = || {
+        match round {
+            Round::First => (baseline, paths) = Baseline::survey(&git)?,
+            Round::Later(since) => {
+                paths.extend(since.iter().flat_map(|since| git.changed_between(since, "HEAD")));
+            }
+        }
+        git.uncommitted(None).map(|files| paths.extend(files.into_iter().map(|file| file.path)))
+    };
+    let problem = is_git.then(&mut ask_git).and_then(Result::err);
 
     let mut rules = Rules::new(top);
     paths.retain(|path| !rules.ignore(&path.to_path(), false));
@@ -91,14 +93,15 @@ pub fn scan(inbox: &Inbox, top: &Path, is_git: bool, since: Option<&str>) -> Sca
         })
         .collect();
     sized.sort_unstable();
-    let (mut listed, mut skipped, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    sized.dedup();
+    let (mut listed, mut bytes) = (Vec::new(), 0);
     for (size, path) in sized {
         bytes += size;
         if listed.len() < limits::SNAPSHOT_FILES && bytes <= limits::SNAPSHOT_BYTES {
             listed.push(path);
         } else {
-            skipped.insert(path);
+            baseline.unknown.insert(path);
         }
     }
-    Scanned { walked, head, listed, skipped, problem }
+    Scanned { walked, baseline, listed, problem }
 }

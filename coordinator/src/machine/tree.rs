@@ -1,19 +1,19 @@
 //! One watched worktree: turns paths from the inbox into news, and knows what its files once held.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use mflow_protocol::{Error, RepoPath, Root};
 
-use super::blobs::Blobs;
+use super::baseline::Baseline;
 use super::inbox::{Inbox, lock};
 use super::rules::{IGNORE_FILES, Rules};
-use super::scan::{self, Scanned};
+use super::scan::{self, Round, Scanned};
 use crate::engine::{Found, Freshness, News, Revision, Scan};
 use crate::files::{TEMPORARY_PREFIX, shown};
-use crate::git::{Entry, Git};
+use crate::git::{Entry, Git, Head, Reader};
 use crate::text::Content;
 
 pub struct Tree {
@@ -21,6 +21,7 @@ pub struct Tree {
     pub top: PathBuf,
     /// Absent in a plain folder.
     pub git: Option<Git>,
+    pub head: Option<Head>,
     /// Its folder was removed, and the watches with it. Another may have taken its place.
     pub is_gone: bool,
     inbox: Inbox,
@@ -35,14 +36,7 @@ pub struct Tree {
     scanned_at: Instant,
     /// Set by the first scan.
     baseline: Option<Baseline>,
-    listings: HashMap<PathBuf, HashMap<RepoPath, Entry>>,
-    blobs: Option<Blobs>,
-}
-
-/// Until a file's first reported change, it holds what `commit` has, unless it was listed or skipped.
-struct Baseline {
-    commit: Option<String>,
-    skipped: HashSet<RepoPath>,
+    reader: Option<Reader>,
 }
 
 impl Tree {
@@ -54,6 +48,7 @@ impl Tree {
             rules: Rules::new(&top),
             is_gone: !top.is_dir(),
             top,
+            head: git.clone().map(Head::new),
             git,
             inbox,
             nested: Vec::new(),
@@ -63,8 +58,7 @@ impl Tree {
             needs_scan: true,
             scanned_at: Instant::now(),
             baseline: None,
-            listings: HashMap::new(),
-            blobs: None,
+            reader: None,
         };
         tree.start_scan();
         tree
@@ -85,9 +79,10 @@ impl Tree {
         self.needs_scan = false;
         let result = Arc::clone(self.scanning.insert(Arc::default()));
         let (inbox, top, is_git) = (self.inbox.clone(), self.top.clone(), self.git.is_some());
-        let since = self.baseline.as_ref().and_then(|baseline| baseline.commit.clone());
+        let round =
+            self.baseline.as_ref().map_or(Round::First, |it| Round::Later(it.commit.clone()));
         std::thread::spawn(move || {
-            let scanned = scan::scan(&inbox, &top, is_git, since.as_deref());
+            let scanned = scan::scan(&inbox, &top, is_git, &round);
             *lock(&result) = Some(scanned);
             inbox.wake();
         });
@@ -98,12 +93,12 @@ impl Tree {
         /// Without watches, agents at work are the cue to look again.
         const UNWATCHED_INTERVAL: Duration = Duration::from_secs(5);
         let scanned = self.scanning.as_ref().and_then(|result| lock(result).take());
-        let news = scanned.map(|Scanned { walked, head, listed, skipped, problem }| {
+        let news = scanned.map(|Scanned { walked, baseline, listed, problem }| {
             (self.scanning, self.scanned_at) = (None, Instant::now());
             (self.nested, self.is_watched, self.git_problem) =
                 (walked.nested, walked.is_watched, problem);
             let scan = if self.baseline.is_some() { Scan::Again } else { Scan::First };
-            self.baseline.get_or_insert(Baseline { commit: head, skipped });
+            self.baseline.get_or_insert(baseline);
             News::Scanned(self.root.clone(), scan, listed)
         });
         self.needs_scan |= !self.is_watched
@@ -145,6 +140,9 @@ impl Tree {
             self.rules = Rules::new(&self.top);
             self.needs_scan = true;
         }
+        if path.ends_with(".gitattributes") {
+            self.rest();
+        }
         if let Some(folder) =
             path.parent().filter(|folder| path.ends_with(".git") && *folder != self.top)
         {
@@ -166,8 +164,7 @@ impl Tree {
             }));
         } else if matches!(metadata, Some(Err(_))) {
             news.push(News::Gone(self.root.clone(), name.clone()));
-            if let Some(folder) =
-                self.original_entry(&name).filter(|entry| entry.mode.starts_with("04"))
+            if let Some(folder) = self.original_entry(&name).filter(Entry::is_folder)
                 && let Some(git) = &self.git
             {
                 let inside = git.tree(&folder.object, Path::new("."), true).into_iter();
@@ -179,48 +176,34 @@ impl Tree {
         news.extend(changed.into_iter().map(|path| News::Changed(self.root.clone(), path)));
     }
 
-    fn original_entry(&mut self, path: &RepoPath) -> Option<Entry> {
-        const REMEMBERED_FOLDERS: usize = 64;
-        let git = self.git.as_ref()?;
-        let commit =
-            self.baseline.as_ref().map_or(Some("HEAD"), |baseline| baseline.commit.as_deref())?;
-        if self.listings.len() > REMEMBERED_FOLDERS || self.baseline.is_none() {
-            self.listings.clear();
+    pub fn reader(&mut self) -> Option<&mut Reader> {
+        if self.reader.is_none() {
+            self.reader = Some(Reader::new(self.git.clone()?));
+            // So that it is let go again.
+            self.inbox.wake();
         }
-        let folder = Path::new("./").join(path.to_path().parent()?).join("");
-        let list = |folder: &PathBuf| {
-            git.tree(commit, folder, false)
-                .into_iter()
-                .map(|entry| (entry.path.clone(), entry))
-                .collect()
-        };
-        self.listings.entry(folder).or_insert_with_key(list).get(path).cloned()
+        self.reader.as_mut()
+    }
+
+    fn original_entry(&mut self, path: &RepoPath) -> Option<Entry> {
+        let commit = self.baseline.as_ref().map_or(Some("HEAD".into()), |it| it.commit.clone())?;
+        self.reader()?.entry(&commit, path).ok()?
     }
 
     pub fn original(&mut self, path: &RepoPath) -> Found {
         let relative = path.to_path();
-        let is_skipped =
-            self.baseline.as_ref().is_some_and(|baseline| baseline.skipped.contains(path));
-        if is_skipped
-            || self.git_problem.is_some()
-            || self.is_ignored(&relative, false)
-            || self.is_nested(&relative)
-        {
-            return Content::UNKNOWN.into();
-        }
-        match self.original_entry(path).filter(Entry::is_file) {
-            Some(entry) => self.found(&entry),
-            None if self.baseline.is_some() => Content::ABSENT.into(),
-            None => Content::UNKNOWN.into(),
-        }
+        let is_covered = self.git_problem.is_none()
+            && !self.is_ignored(&relative, false)
+            && !self.is_nested(&relative);
+        self.reader();
+        let baseline = self.baseline.as_ref().filter(|_| is_covered);
+        let found =
+            baseline.and_then(|baseline| baseline.original(path, self.reader.as_mut()).ok());
+        found.unwrap_or_else(|| Content::UNKNOWN.into())
     }
 
     pub fn committed(&mut self, path: &RepoPath, revision: Revision<'_>) -> Content {
-        let entry = self.git.as_ref().and_then(|git| match revision {
-            Revision::Commit(commit) => git.tree(commit, &path.to_path(), false).pop(),
-            Revision::Staged => git.staged(path),
-        });
-        entry.filter(Entry::is_file).map_or(Content::ABSENT, |entry| self.blob(&entry))
+        self.checked_out(path, revision).map_or(Content::ABSENT, |found| found.content)
     }
 
     pub fn committed_files(
@@ -228,27 +211,29 @@ impl Tree {
         paths: &[RepoPath],
         commit: &str,
     ) -> BTreeMap<RepoPath, Found> {
-        let entries = self.git.as_ref().map(|git| git.files(commit, paths)).unwrap_or_default();
-        entries.into_iter().map(|entry| (entry.path.clone(), self.found(&entry))).collect()
-    }
-
-    fn found(&mut self, entry: &Entry) -> Found {
-        Found { mode: entry.is_executable().then_some(0o755), ..self.blob(entry).into() }
-    }
-
-    fn blob(&mut self, entry: &Entry) -> Content {
-        let Some(mut blobs) = self.blobs.take().or_else(|| Blobs::start(self.git.as_ref()?)) else {
-            return Content::UNKNOWN;
+        let found = |path: &RepoPath| {
+            Some((path.clone(), self.checked_out(path, Revision::Commit(commit))?))
         };
-        self.inbox.wake();
-        let content = blobs.read(entry);
-        self.blobs = content.is_some().then_some(blobs);
-        content.unwrap_or(Content::UNKNOWN)
+        paths.iter().filter_map(found).collect()
+    }
+
+    /// `None` where git has no such file.
+    fn checked_out(&mut self, path: &RepoPath, revision: Revision<'_>) -> Option<Found> {
+        let reader = self.reader()?;
+        let entry = match revision {
+            Revision::Commit(commit) => reader.entry(commit, path).ok()?,
+            Revision::Staged => reader.git.staged(path),
+        };
+        let entry = entry.filter(Entry::is_file)?;
+        let mode = entry.is_executable().then_some(0o755);
+        let content =
+            reader.checked_out(Some(entry), path).map_or(Content::UNKNOWN, |it| it.content);
+        Some(Found { mode, ..content.into() })
     }
 
     /// Lets go of what is worth keeping only during a burst of changes.
     pub fn rest(&mut self) {
-        self.blobs = None;
+        self.reader = None;
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Error> {

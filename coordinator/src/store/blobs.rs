@@ -15,6 +15,7 @@ impl Store {
             self.write("UPDATE versions SET used = ?2 WHERE hash = ?1", params![hash, now.0])?;
         if let (0, Some(bytes)) = (known, content.bytes()) {
             let data = self.compressor.compress(bytes).expect("the output buffer fits any input");
+            self.kept_bytes += data.len() as u64;
             self.write("INSERT INTO blobs (data) VALUES (?1)", [data])?;
             self.write(
                 "INSERT INTO versions VALUES (?1, last_insert_rowid(), ?2)",
@@ -34,10 +35,12 @@ impl Store {
         let size = zstd::zstd_safe::get_frame_content_size(&data).ok().flatten().unwrap_or(0);
         let size = usize::try_from(size).unwrap_or(0).min(limits::KEPT_FILE_BYTES);
         let bytes = self.decompressor.borrow_mut().decompress(&data, size);
-        let content = Content::new(bytes.map_err(|error| corrupt(&error))?);
-        if content.version() != version {
-            return Err(corrupt(&format_args!("version {hash} has other bytes")));
-        }
-        Ok(content)
+        Content::verified(hash, bytes.map_err(|error| corrupt(&error))?)
+            .ok_or_else(|| corrupt(&format_args!("version {hash} has other bytes")))
+    }
+
+    /// Only ever grows, so it tells when the size is worth another look.
+    pub fn kept_bytes(&self) -> u64 {
+        self.kept_bytes
     }
 }

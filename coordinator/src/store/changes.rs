@@ -1,16 +1,18 @@
 //! The journal's rows.
 
-use mflow_protocol::{AgentId, Change, ChangeId, ChangeKind, RepoPath, Result, Timestamp};
+use mflow_protocol::{
+    AgentId, Change, ChangeId, ChangeKind, RepoPath, Result, Reversal, Timestamp,
+};
 use rusqlite::types::Value;
 use rusqlite::{Row, params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
-use super::{File, Store, below, named_at, to_blob, version_at};
+use super::{File, Store, below, json_at, named_at, to_blob, to_json, version_at};
 use crate::text::Content;
 
-const COLUMNS: &str =
-    "id, time, path, kind, agent, call, tool, before, after, settled_by IS NOT NULL";
-const KEPT: &str = "kind IN ('refused', 'buried')";
+pub(super) const COLUMNS: &str = "id, time, path, kind, agent, call, tool, before, after, settled_by IS NOT NULL, \
+    coalesce(candidates, '[]'), owner, mode_before, mode, head, reversal";
+pub(super) const KEPT: &str = "kind IN ('refused', 'buried')";
 
 /// Who made a change, and how.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,11 +21,25 @@ pub struct Author {
     pub agent: Option<AgentId>,
     pub call: Option<String>,
     pub tool: Option<String>,
+    #[serde(default)]
+    pub candidates: Vec<AgentId>,
+    #[serde(default)]
+    pub owner: Option<AgentId>,
 }
 
 impl Author {
-    pub const UNKNOWN: Self =
-        Self { kind: ChangeKind::External, agent: None, call: None, tool: None };
+    pub fn new(kind: ChangeKind, agent: Option<AgentId>) -> Self {
+        Self { kind, agent, call: None, tool: None, candidates: Vec::new(), owner: None }
+    }
+
+    pub fn unsure(candidates: Vec<AgentId>) -> Self {
+        Self { candidates, ..Self::new(ChangeKind::External, None) }
+    }
+
+    #[must_use]
+    pub fn in_call(self, call: &str, tool: &str) -> Self {
+        Self { call: Some(call.to_owned()), tool: Some(tool.to_owned()), ..self }
+    }
 }
 
 pub struct NewChange<'a> {
@@ -33,7 +49,10 @@ pub struct NewChange<'a> {
     pub turn: ChangeId,
     pub before: &'a Content,
     pub after: &'a Content,
-    pub mode: Option<u32>,
+    /// Before and after.
+    pub modes: [Option<u32>; 2],
+    pub head: Option<String>,
+    pub reversal: Reversal,
 }
 
 /// Conditions on changes; all of them apply.
@@ -44,7 +63,11 @@ pub struct Filter {
     /// Files or folders.
     pub within: Vec<RepoPath>,
     pub agents: Vec<AgentId>,
-    /// Lines that were put back count as nobody's own.
+    /// Also the changes that have one of `agents` as a candidate or an owner.
+    pub or_concerning: bool,
+    /// Not what git only moved about.
+    pub without_git: bool,
+    /// Lines that were put back or assigned count as nobody's own.
     pub not_by: Option<AgentId>,
     pub by_an_agent: bool,
     pub ids: Vec<ChangeId>,
@@ -92,22 +115,35 @@ impl Filter {
                 values.extend([text(path.as_str()), from.into(), to.into()]);
             }
         }
-        if !self.agents.is_empty() {
+        if !self.agents.is_empty() && self.or_concerning {
+            conditions.push(
+                "id IN (SELECT id FROM changes WHERE agent IN (SELECT value FROM json_each(?)) AND id > ?
+                 UNION ALL SELECT change FROM concerns WHERE agent IN (SELECT value FROM json_each(?)))"
+                    .into(),
+            );
+            values.extend([
+                to_json(&self.agents).into(),
+                number(self.after),
+                to_json(&self.agents).into(),
+            ]);
+        } else if !self.agents.is_empty() {
             let agent = if self.file.is_some() { "+agent" } else { "agent" };
             conditions.push(format!("{agent} IN (SELECT value FROM json_each(?))"));
-            values.push(super::to_json(&self.agents).into());
+            values.push(to_json(&self.agents).into());
         }
         if let Some(agent) = &self.not_by {
-            conditions.push("(agent IS NOT ? OR kind IN ('repair', 'restore'))".into());
+            conditions.push("(agent IS NOT ? OR kind IN ('repair', 'restore', 'external'))".into());
             values.push(text(agent.as_str()));
         }
-        conditions.extend(self.by_an_agent.then(|| "+agent IS NOT NULL".into()));
+        conditions
+            .extend(self.by_an_agent.then(|| "coalesce(+agent, candidates) IS NOT NULL".into()));
+        conditions.extend(self.without_git.then(|| "kind != 'git'".into()));
         if !self.ids.is_empty() {
             conditions.push("id IN (SELECT value FROM json_each(?))".into());
-            values.push(super::to_json(&self.ids).into());
+            values.push(to_json(&self.ids).into());
         }
         if let Some(turn) = self.turn {
-            conditions.push("turn = ?".into());
+            conditions.push("(turn = ? OR candidates IS NOT NULL)".into());
             values.push(number(turn));
         }
         conditions
@@ -116,18 +152,29 @@ impl Filter {
     }
 }
 
-fn read_change(row: &Row<'_>) -> rusqlite::Result<Change> {
+pub(super) fn read_change(row: &Row<'_>) -> rusqlite::Result<Change> {
     Ok(Change {
         id: ChangeId(row.get(0)?),
         time: Timestamp(row.get(1)?),
         path: named_at(row, 2)?,
-        kind: named_at(row, 3)?,
+        // A later mflow may know more kinds, and the file's chain of changes must stay whole.
+        kind: named_at(row, 3).unwrap_or(ChangeKind::External),
         agent: named_at(row, 4)?,
         call: row.get(5)?,
         tool: row.get(6)?,
         before: version_at(row, 7)?,
         after: version_at(row, 8)?,
         settled: row.get(9)?,
+        candidates: json_at(row, 10)?,
+        owner: named_at(row, 11)?,
+        mode_before: row.get(12)?,
+        mode_after: row.get(13)?,
+        head: row.get(14)?,
+        reversal: if row.get_ref(15)?.as_str_or_null()?.is_some() {
+            json_at(row, 15)?
+        } else {
+            Reversal::default()
+        },
     })
 }
 
@@ -136,13 +183,12 @@ impl Store {
         self.last_change
     }
 
-    pub fn add_change(&mut self, new: NewChange<'_>, now: Timestamp) -> Result<Change> {
-        let NewChange { time, file, author, turn, before, after, mode } = new;
-        self.keep(before, now)?;
-        self.keep(after, now)?;
-        let id = ChangeId(self.last_change.0 + 1);
+    /// Only the hashes of its versions are stored. [`Store::keep`] stores their bytes.
+    pub fn add_change(&mut self, new: NewChange<'_>) -> Result<Change> {
+        let NewChange { time, file, author, turn, before, after, modes, head, reversal } = new;
+        let (id, [mode_before, mode_after]) = (ChangeId(self.last_change.0 + 1), modes);
         self.write(
-            "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, NULL)",
+            "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, ?)",
             params![
                 id.0,
                 time.0,
@@ -155,19 +201,60 @@ impl Store {
                 turn.0,
                 to_blob(before.version()),
                 to_blob(after.version()),
-                mode,
+                mode_after,
+                (!author.candidates.is_empty()).then(|| to_json(&author.candidates)),
+                author.owner.as_ref().map(AgentId::as_str),
+                mode_before,
+                head,
+                (!reversal.is_empty()).then(|| to_json(&reversal)),
             ],
         )?;
         self.last_change = id;
-        if let Some(agent) = &author.agent {
+        self.index_author(id, &author)?;
+        self.apply_reversal(&reversal)?;
+        let Author { kind, agent, call, tool, candidates, owner } = author;
+        Ok(Change {
+            id,
+            time,
+            path: file.path.clone(),
+            kind,
+            agent,
+            candidates,
+            owner,
+            call,
+            tool,
+            before: before.version(),
+            after: after.version(),
+            mode_before,
+            mode_after,
+            head,
+            reversal,
+            settled: false,
+        })
+    }
+
+    fn index_author(&self, id: ChangeId, author: &Author) -> Result<()> {
+        let concerned = || author.candidates.iter().chain(&author.owner);
+        for agent in author.agent.iter().chain(concerned()) {
             self.write(
                 "INSERT OR IGNORE INTO authors VALUES (?1, ?2)",
                 [agent.as_str(), &agent.short()],
             )?;
         }
-        let Author { kind, agent, call, tool } = author;
-        let (path, before, after) = (file.path.clone(), before.version(), after.version());
-        Ok(Change { id, time, path, kind, agent, call, tool, before, after, settled: false })
+        for agent in concerned() {
+            self.write(
+                "INSERT OR IGNORE INTO concerns VALUES (?1, ?2)",
+                params![agent.as_str(), id.0],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Marks the changes that it undoes as undone, and those that it redoes as not.
+    pub fn apply_reversal(&self, reversal: &Reversal) -> Result<()> {
+        reversal.undoes.iter().try_for_each(|id| self.settle(*id, ""))?;
+        let sql = "UPDATE changes SET settled_by = NULL WHERE id = ?1";
+        reversal.redoes.iter().try_for_each(|id| self.write(sql, [id.0]).map(drop))
     }
 
     /// Newest first.
@@ -201,51 +288,43 @@ impl Store {
     }
 
     pub fn change(&self, id: ChangeId) -> Result<Option<Located>> {
-        let sql = format!("SELECT {COLUMNS}, tree, turn, mode FROM changes WHERE id = ?1");
+        let sql = format!("SELECT {COLUMNS}, tree, turn FROM changes WHERE id = ?1");
         self.row(&sql, [i64::try_from(id.0).unwrap_or(0)], |row| {
             let change = read_change(row)?;
-            let file = File { tree: row.get(10)?, path: change.path.clone() };
-            Ok(Located { change, file, turn: ChangeId(row.get(11)?), mode: row.get(12)? })
+            let file = File { tree: row.get(16)?, path: change.path.clone() };
+            Ok(Located { change, file, turn: ChangeId(row.get(17)?) })
         })
     }
 
-    /// For a file that appeared, the nearby deletion of the same content, and the other way round.
-    pub fn other_end_of_move(&self, tree: u32, change: &Change) -> Result<Option<Change>> {
-        const NEARBY: u64 = 2048;
-        if change.before.is_some() == change.after.is_some() {
-            return Ok(None);
+    /// Says anew who made a change.
+    pub fn reattribute(&self, change: &Change, author: &Author) -> Result<()> {
+        let id = change.id.0;
+        for agent in change.candidates.iter().chain(&change.owner) {
+            self.write(
+                "DELETE FROM concerns WHERE agent = ?1 AND change = ?2",
+                params![agent.as_str(), id],
+            )?;
         }
-        let sql = format!(
-            "SELECT {COLUMNS} FROM changes WHERE id BETWEEN ?1 AND ?2 AND +tree = ?3 AND NOT {KEPT} AND path != ?4
-             AND before IS ?5 AND after IS ?6 AND abs(time - ?7) < 60000 ORDER BY abs(id - ?8) LIMIT 1"
-        );
-        let (id, path) = (change.id.0, change.path.as_str());
-        let values = params![
-            id.saturating_sub(NEARBY),
-            id + NEARBY,
-            tree,
-            path,
-            to_blob(change.after),
-            to_blob(change.before),
-            change.time.0,
-            id
-        ];
-        self.row(&sql, values, read_change)
+        self.write(
+            "UPDATE changes SET kind = ?, agent = ?, call = ?, tool = ?, candidates = ?, owner = ? WHERE id = ?",
+            params![
+                author.kind.name(),
+                author.agent.as_ref().map(AgentId::as_str),
+                author.call,
+                author.tool,
+                (!author.candidates.is_empty()).then(|| to_json(&author.candidates)),
+                author.owner.as_ref().map(AgentId::as_str),
+                id,
+            ],
+        )?;
+        self.index_author(change.id, author)
     }
 
-    /// Corrects a guess at who made a change.
-    pub fn reattribute(&self, id: ChangeId, author: &Author) -> Result<()> {
-        let agent = author.agent.as_ref().map(AgentId::as_str);
-        let sql = "UPDATE changes SET kind = ?2, agent = ?3, call = ?4, tool = ?5 WHERE id = ?1";
-        self.write(sql, params![id.0, author.kind.name(), agent, author.call, author.tool])
-            .map(drop)
-    }
-
-    /// Marks a change as undone or restored by `call`, and whatever it had settled as open again.
+    /// Marks a change as undone or restored by `call`. If it is a restore, its loss is open again.
     pub fn settle(&self, id: ChangeId, call: &str) -> Result<()> {
         self.write(
             "UPDATE changes SET settled_by = NULL WHERE (tree, path, settled_by) IN
-             (SELECT tree, path, call FROM changes WHERE id = ?1 AND kind IN ('undo', 'restore'))",
+             (SELECT tree, path, call FROM changes WHERE id = ?1 AND kind = 'restore')",
             [id.0],
         )?;
         self.write("UPDATE changes SET settled_by = ?2 WHERE id = ?1", params![id.0, call])
@@ -253,17 +332,16 @@ impl Store {
     }
 
     pub fn unresolved_losses(&self) -> Result<u64> {
-        self.number(&format!("SELECT count(*) FROM changes WHERE {KEPT} AND kind = 'buried' AND settled_by IS NULL"), [])
+        self.number("SELECT count(*) FROM changes WHERE kind = 'buried' AND settled_by IS NULL", [])
     }
 
-    /// The latest few unresolved losses in `file` since `since`.
-    pub fn recent_losses(&self, file: &File, since: Timestamp) -> Result<Vec<Change>> {
+    /// The latest few unresolved losses in `file`.
+    pub fn open_losses(&self, file: &File) -> Result<Vec<Change>> {
         let sql = format!(
-            "SELECT {COLUMNS} FROM (
-                 SELECT * FROM changes WHERE {KEPT} AND kind = 'buried' ORDER BY id DESC LIMIT 64
-             ) WHERE tree = ?1 AND path = ?2 AND time >= ?3 AND settled_by IS NULL LIMIT 4"
+            "SELECT {COLUMNS} FROM changes INDEXED BY open_losses
+             WHERE tree = ?1 AND path = ?2 AND kind = 'buried' AND settled_by IS NULL ORDER BY id DESC LIMIT 4"
         );
-        self.rows(&sql, params![file.tree, file.path.as_str(), since.0], read_change)
+        self.rows(&sql, params![file.tree, file.path.as_str()], read_change)
     }
 
     /// The authors whose id or short name starts with `prefix`.
@@ -279,5 +357,4 @@ pub struct Located {
     pub change: Change,
     pub file: File,
     pub turn: ChangeId,
-    pub mode: Option<u32>,
 }

@@ -24,15 +24,21 @@ impl Store {
         Ok(())
     }
 
-    pub fn events(&self, after: EventId) -> Result<Vec<Event>> {
+    /// A page of them. One that this mflow can't read is skipped.
+    pub fn events(&self, mut after: EventId) -> Result<Vec<Event>> {
         let sql = "SELECT id, time, kind, data FROM events WHERE id > ?1 ORDER BY id LIMIT ?2";
-        self.rows(sql, params![after.0, limits::PAGE], |row| {
-            Ok(Event {
-                id: EventId(row.get(0)?),
-                time: Timestamp(row.get(1)?),
-                kind: named_at(row, 2)?,
-                data: json_at(row, 3)?,
-            })
-        })
+        loop {
+            let rows = self.rows(sql, params![after.0, limits::PAGE], |row| {
+                let (id, time) = (EventId(row.get(0)?), Timestamp(row.get(1)?));
+                let known = named_at(row, 2).ok().zip(json_at(row, 3).ok());
+                Ok((id, known.map(|(kind, data)| Event { id, time, kind, data })))
+            })?;
+            let Some((last, _)) = rows.last() else { return Ok(Vec::new()) };
+            after = *last;
+            let events: Vec<_> = rows.into_iter().filter_map(|(_, event)| event).collect();
+            if !events.is_empty() {
+                return Ok(events);
+            }
+        }
     }
 }

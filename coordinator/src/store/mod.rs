@@ -6,7 +6,9 @@ mod blobs;
 mod changes;
 mod events;
 mod files;
+mod moves;
 mod prune;
+mod receipts;
 mod state;
 
 use std::cell::RefCell;
@@ -20,10 +22,12 @@ use serde::{Deserialize, Serialize};
 
 pub use changes::{Author, Filter, Located, NewChange};
 pub use files::{Head, Known, Refusal, View, Warned};
-pub use prune::Retention;
+pub use prune::{Pruning, Retention};
 pub use state::Saved;
 
-const FORMAT: u32 = 1;
+/// Each takes a store from the format before it to its own. None may change once it is released.
+const FORMATS: [&str; 2] = [include_str!("formats/1.sql"), include_str!("formats/2.sql")];
+const FORMAT: usize = FORMATS.len();
 
 /// A file of one worktree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -38,6 +42,8 @@ pub struct Store {
     decompressor: RefCell<zstd::bulk::Decompressor<'static>>,
     last_change: ChangeId,
     last_event: EventId,
+    /// Bytes of content kept since it was opened.
+    kept_bytes: u64,
 }
 
 impl Store {
@@ -58,7 +64,7 @@ impl Store {
         db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
         // The OS caches the file too, so 512 KiB here is plenty.
         db.pragma_update(None, "cache_size", -512).map_err(failure)?;
-        let format: u32 =
+        let format: usize =
             db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
         if format > FORMAT {
             let message =
@@ -69,9 +75,9 @@ impl Store {
         // agents' own writes, it is not forced to the disk.
         db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")
             .map_err(failure)?;
-        if format == 0 {
-            let schema = include_str!("schema.sql");
-            db.execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT"))
+        if format < FORMAT {
+            let steps = FORMATS[format..].concat();
+            db.execute_batch(&format!("BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT"))
                 .map_err(failure)?;
         }
         let compressor = zstd::bulk::Compressor::new(1).expect("1 is a valid zstd level");
@@ -81,6 +87,7 @@ impl Store {
             decompressor: RefCell::default(),
             last_change: ChangeId(0),
             last_event: EventId(0),
+            kept_bytes: 0,
         };
         store.roll_back()?;
         Ok(store)

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 use imara_diff::{Algorithm, Diff, InternedInput};
-use mflow_protocol::text;
+use mflow_protocol::{RepoPath, text};
+
+use super::Content;
 
 const CONTEXT: usize = 3;
 
@@ -67,6 +69,52 @@ pub fn unified(before: &[u8], after: &[u8]) -> String {
     out
 }
 
+/// A change as `git apply` reads it. Each side is a version, and whether that is executable.
+pub fn file_diff(path: &RepoPath, before: (&Content, bool), after: (&Content, bool)) -> String {
+    let mode = |(content, is_executable): (&Content, bool)| match content.is_link() {
+        true => "120000",
+        false if is_executable => "100755",
+        false => "100644",
+    };
+    let (old_mode, new_mode, (before, _), (after, _)) = (mode(before), mode(after), before, after);
+    if before.exists() && after.exists() && before.is_link() != after.is_link() {
+        let (absent, new) = ((&Content::ABSENT, false), (after, new_mode == "100755"));
+        return file_diff(path, (before, old_mode == "100755"), absent)
+            + &file_diff(path, absent, new);
+    }
+    let modes = match (before.exists(), after.exists()) {
+        (false, _) => format!("new file mode {new_mode}\n"),
+        (_, false) => format!("deleted file mode {old_mode}\n"),
+        _ if old_mode != new_mode => format!("old mode {old_mode}\nnew mode {new_mode}\n"),
+        _ => String::new(),
+    };
+    let side = |prefix, content: &Content| {
+        if content.exists() { format!("{prefix}/{path}") } else { "/dev/null".to_owned() }
+    };
+    let (old, new) = (side("a", before), side("b", after));
+    let header = format!("diff --git a/{path} b/{path}\n{modes}");
+    let [old_text, new_text] =
+        [before, after].map(|it| if it.is_link() { it.bytes() } else { it.text() });
+    match old_text.zip(new_text).map(|(before, after)| unified(before, after)) {
+        _ if before == after => header,
+        Some(diff) if diff.is_empty() => header,
+        Some(diff) => format!("{header}--- {old}\n+++ {new}\n{diff}"),
+        None if *before == Content::UNKNOWN => format!("{new} changed before mflow had seen it\n"),
+        None => format!("{header}Binary files {old} and {new} differ\n"),
+    }
+}
+
+/// Whether one could be the other under a new name. As in git, half of the larger must be in both.
+pub fn is_similar(a: &Content, b: &Content) -> bool {
+    let (Some(one), Some(other)) = (a.text(), b.text()) else { return a == b };
+    let counts = b.line_counts();
+    let shared = |(line, count): (&[u8], usize)| {
+        line.len() * count.min(counts.get(line).copied().unwrap_or(0))
+    };
+    let shared: usize = a.line_counts().into_iter().map(shared).sum();
+    !one.is_empty() && 2 * shared >= one.len().max(other.len())
+}
+
 fn push_lines(out: &mut String, sign: char, lines: &[&[u8]]) {
     for line in lines {
         out.push(sign);
@@ -77,10 +125,17 @@ fn push_lines(out: &mut String, sign: char, lines: &[&[u8]]) {
     }
 }
 
+pub(super) fn is_letter(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii()
+}
+
+pub fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| !is_letter(byte)).filter(|word| !word.is_empty())
+}
+
 /// The words and signs of `text`, each between spaces, without the spacing, quotes, commas and
 /// brackets that formatters change.
 pub fn skeleton(text: &[u8]) -> Vec<u8> {
-    let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
     let is_layout = |byte: &u8| byte.is_ascii_whitespace() || b"\"'`,;(){}".contains(byte);
     let mut out = Vec::with_capacity(text.len());
     for token in

@@ -3,9 +3,13 @@
 mod anchor;
 mod content;
 mod diff;
+pub mod layout;
 mod merge;
+mod neighbours;
+pub mod sed;
 
 pub use anchor::{HunkError, Matching, Miss, apply_hunks, apply_replacements, styled_like};
-pub use content::{Content, is_same_but_for_layout};
-pub use diff::{Hunk, hunks, lines, skeleton, unified};
+pub use content::Content;
+pub use diff::{Hunk, file_diff, hunks, is_similar, lines, skeleton, unified, words};
 pub use merge::{Conflict, Merged, merge, merge_text};
+pub use neighbours::{merge_apart, merge_neighbours};

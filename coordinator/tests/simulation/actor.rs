@@ -147,7 +147,7 @@ impl Actor {
         let (file, caller) = (*FILES.choose(rng).unwrap(), Caller::Named(self.id.clone()));
         let reached = |milestone| Request::Reached { agent: self.agent(), root: root(), milestone };
         self.pending = Some(match (rng.random_range(0..100), self.copies.get(file)) {
-            (0..3, _) => reached(Milestone::Turn),
+            (0..3, _) => reached(Milestone::TurnBegan),
             (3..9, _) => Request::Unlock { caller, places: Vec::new(), force: false },
             (9..17, _) => {
                 let lock = LockRequest::new(

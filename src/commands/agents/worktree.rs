@@ -130,7 +130,7 @@ fn made(context: &Context, event: &str, managed: &Managed, out: &mut Output) -> 
     }
     let Managed { name, path, target, .. } = managed;
     out.comment(&format!("`mflow worktree land {name}` puts its work on {target}."));
-    let branch = mflow_coordinator::worktree::branch(&managed.top());
+    let branch = mflow_coordinator::git::branch(&managed.top());
     Ok(out.result(
         event,
         &json!({ "id": name, "name": name, "path": path, "branch": branch, "target": target }),

@@ -15,6 +15,7 @@ pub fn root() -> Root {
 #[derive(Default)]
 struct Files {
     texts: BTreeMap<String, String>,
+    deleted: BTreeSet<String>,
     unreported: BTreeSet<String>,
 }
 
@@ -30,9 +31,14 @@ impl Disk {
         Self { committed: Some(text), ..Self::default() }
     }
 
-    pub fn text(&self, file: &str) -> String {
+    pub fn get(&self, file: &str) -> Option<String> {
         let files = self.files.borrow();
-        files.texts.get(file).map(String::as_str).or(self.committed).unwrap_or_default().to_owned()
+        let text = files.texts.get(file).map(String::as_str).or(self.committed);
+        (!files.deleted.contains(file)).then(|| text.unwrap_or_default().to_owned())
+    }
+
+    pub fn text(&self, file: &str) -> String {
+        self.get(file).unwrap_or_default()
     }
 
     pub fn texts(&self) -> BTreeMap<String, String> {
@@ -41,6 +47,13 @@ impl Disk {
 
     pub fn put(&self, file: &str, text: String) {
         self.files.borrow_mut().texts.insert(file.to_owned(), text);
+        self.files.borrow_mut().deleted.remove(file);
+        self.report(file);
+    }
+
+    pub fn delete(&self, file: &str) {
+        self.files.borrow_mut().texts.remove(file);
+        self.files.borrow_mut().deleted.insert(file.to_owned());
         self.report(file);
     }
 
@@ -52,17 +65,20 @@ impl Disk {
 
 impl Host for Disk {
     fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
-        Content::from(self.text(path.as_str()).as_str()).into()
+        self.get(path.as_str()).as_deref().map_or(Content::ABSENT, Content::from).into()
     }
 
     fn write(
         &mut self,
         _: &Root,
         path: &RepoPath,
-        bytes: Option<&[u8]>,
+        content: &Content,
         _: Option<u32>,
     ) -> Result<()> {
-        self.put(path.as_str(), String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned());
+        match content.bytes().filter(|_| content.exists()) {
+            Some(bytes) => self.put(path.as_str(), String::from_utf8_lossy(bytes).into_owned()),
+            None => self.delete(path.as_str()),
+        }
         Ok(())
     }
 

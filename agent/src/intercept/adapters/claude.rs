@@ -17,7 +17,7 @@ pub fn abilities(agent: Agent, surroundings: &Surroundings) -> Agent {
 pub fn event(name: &str, payload: &Payload<'_>) -> Result<Event> {
     let ending = match name {
         "PreToolUse" => None,
-        "PostToolUse" => Some(Ending::new(Outcome::Done, seen(payload))),
+        "PostToolUse" => Some(ending(payload)),
         // A command that exits with an error is reported here, with its output as the error.
         "PostToolUseFailure" => {
             let output = payload.error.and_then(|error| serde_json::from_str(error.get()).ok());
@@ -53,9 +53,14 @@ pub fn action(tool: &str, input: Input<'_>) -> Result<Option<Action>> {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Response {
     file: Option<Window>,
     stdout: Option<String>,
+    /// Set where the model is shown only the start of the output, and where to find the rest.
+    persisted_output_path: Option<String>,
+    /// Also set for a command that was moved to the background because it took long.
+    background_task_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -66,18 +71,23 @@ struct Window {
     total_lines: Option<u64>,
 }
 
-fn seen(payload: &Payload<'_>) -> Seen {
-    if !matches!(payload.tool(), Ok("Read" | "Bash")) {
-        return Seen::Nothing;
+fn ending(payload: &Payload<'_>) -> Ending {
+    let is_bash = payload.tool() == Ok("Bash");
+    if !is_bash && payload.tool() != Ok("Read") {
+        return Ending::new(Outcome::Done, Seen::Nothing);
     }
-    match payload.response() {
+    let Response { file, stdout, persisted_output_path, background_task_id } = payload.response();
+    let seen = match file {
         // A long file is cut short even when all of it was asked for.
-        Response {
-            file: Some(Window { start_line, num_lines: Some(count), total_lines }), ..
-        } if total_lines != Some(count) => Seen::Lines(Lines::window(start_line, Some(count))),
-        Response { stdout, .. } if payload.tool() == Ok("Bash") => {
-            Seen::Output(stdout.unwrap_or_default())
+        Some(Window { start_line, num_lines: Some(count), total_lines })
+            if total_lines != Some(count) =>
+        {
+            Seen::Lines(Lines::window(start_line, Some(count)))
+        }
+        _ if is_bash => {
+            Seen::Output(stdout.filter(|_| persisted_output_path.is_none()).unwrap_or_default())
         }
         _ => Seen::AsAsked,
-    }
+    };
+    Ending { leaves_job: background_task_id.is_some(), ..Ending::new(Outcome::Done, seen) }
 }

@@ -3,7 +3,7 @@
 use mflow_protocol::{Intent, Lines, Milestone, Outcome, Result, Seen};
 use serde_json::Value;
 
-use super::{Event, Input, Payload, claude, patch_action};
+use super::{Event, Input, Payload, claude, patch_action, seen_in};
 use crate::intercept::{Action, Ending};
 
 /// Its own payloads don't name their event, so their fields must tell.
@@ -12,7 +12,8 @@ pub fn event(name: &str, payload: &Payload<'_>) -> Result<Event> {
         return Ok(match name {
             _ if payload.reason.is_some() => Event::Reached(Milestone::Ended),
             _ if payload.source.is_some() => Event::Reached(Milestone::Started),
-            "" | "Stop" | "UserPromptSubmit" => Event::Reached(Milestone::Turn),
+            "UserPromptSubmit" => Event::Reached(Milestone::TurnBegan),
+            "" | "Stop" => Event::Reached(Milestone::TurnEnded),
             _ => Event::Other,
         });
     }
@@ -30,17 +31,17 @@ pub fn event(name: &str, payload: &Payload<'_>) -> Result<Event> {
     let ending = match field(["resultType", "result_type"]) {
         _ if payload.error.is_some() => Some(Ending::new(Outcome::Failed, Seen::Nothing)),
         _ if payload.tool_response.is_none() => None,
-        Some("success") | None if matches!(action, Some(Action::Shell { .. })) => {
-            Some(Ending::new(
-                Outcome::Done,
-                Seen::Output(
-                    field(["textResultForLlm", "text_result_for_llm"])
-                        .unwrap_or_default()
-                        .to_owned(),
-                ),
-            ))
+        // Viewing a large file succeeds too, and shows only a notice.
+        Some("success") | None => {
+            let shown = field(["textResultForLlm", "text_result_for_llm"]).unwrap_or_default();
+            let is_shell = matches!(action, Some(Action::Shell { .. }));
+            let seen = if is_shell {
+                Seen::Output(shown.to_owned())
+            } else {
+                seen_in(shown, Seen::AsAsked)
+            };
+            Some(Ending::new(Outcome::Done, seen))
         }
-        Some("success") | None => Some(Ending::new(Outcome::Done, Seen::AsAsked)),
         Some(_) => Some(Ending::new(Outcome::Failed, Seen::Nothing)),
     };
     call.tool_event(action, ending)

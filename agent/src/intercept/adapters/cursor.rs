@@ -3,7 +3,7 @@
 use mflow_protocol::{Intent, Milestone, Outcome, Result, Seen};
 use serde_json::Value;
 
-use super::{Event, Payload, claude};
+use super::{Event, Payload, claude, seen_in};
 use crate::intercept::{Action, Ending};
 
 pub fn event(name: &str, payload: &Payload<'_>) -> Result<Event> {
@@ -12,7 +12,7 @@ pub fn event(name: &str, payload: &Payload<'_>) -> Result<Event> {
         "posttooluse" => Some(Ending::new(Outcome::Done, seen(payload))),
         "posttoolusefailure" => Some(Ending::new(Outcome::Failed, Seen::Nothing)),
         "sessionstart" => return Ok(Event::Reached(Milestone::Started)),
-        "stop" => return Ok(Event::Reached(Milestone::Turn)),
+        "stop" => return Ok(Event::Reached(Milestone::TurnEnded)),
         "sessionend" => return Ok(Event::Reached(Milestone::Ended)),
         _ => return Ok(Event::Other),
     };
@@ -29,10 +29,10 @@ pub fn event(name: &str, payload: &Payload<'_>) -> Result<Event> {
 
 /// Its `tool_output` is JSON inside a string.
 fn seen(payload: &Payload<'_>) -> Seen {
-    if payload.tool() != Ok("Shell") {
-        return Seen::AsAsked;
-    }
     let output: String = payload.response();
+    if payload.tool() != Ok("Shell") {
+        return seen_in(&output, Seen::AsAsked);
+    }
     let fields: Value = serde_json::from_str(&output).unwrap_or_default();
     Seen::Output(
         fields["stdout"]

@@ -18,7 +18,8 @@ pub fn event(name: &str, payload: &Payload<'_>, cwd: &Path) -> Result<Event> {
         "BeforeTool" => None,
         "AfterTool" => Some(ending(payload.tool()?, &payload.response())),
         "SessionStart" => return Ok(Event::Reached(Milestone::Started)),
-        "BeforeAgent" | "AfterAgent" => return Ok(Event::Reached(Milestone::Turn)),
+        "BeforeAgent" => return Ok(Event::Reached(Milestone::TurnBegan)),
+        "AfterAgent" => return Ok(Event::Reached(Milestone::TurnEnded)),
         "SessionEnd" => return Ok(Event::Reached(Milestone::Ended)),
         _ => return Ok(Event::Other),
     };
@@ -55,6 +56,7 @@ fn ending(tool: &str, response: &Value) -> Ending {
     };
     let seen = match tool {
         "run_shell_command" => Seen::Output(shown.replacen("Output: ", "", 1)),
+        _ if shown.contains("... [truncated]") => Seen::Output(shown.to_owned()),
         _ => window().unwrap_or(Seen::AsAsked),
     };
     let outcome = if response["error"].is_null() { Outcome::Done } else { Outcome::Failed };

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use mflow_coordinator::patch;
 use mflow_protocol::text::to_path as path;
-use mflow_protocol::{Agent, Error, Intent, Milestone, Replacement, Result, Verdict};
+use mflow_protocol::{Agent, Error, Intent, Milestone, Replacement, Result, Seen, Verdict};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -158,7 +158,8 @@ pub fn answer(hook: &Hook, verdict: &Verdict) -> String {
 /// `lineage` is the session, then each subagent down to the caller.
 fn agent<'a>(harness: Harness, lineage: impl Iterator<Item = &'a String>) -> Result<Agent> {
     let lineage: Vec<_> = lineage.map(String::as_str).collect();
-    format!("{}:{}", harness.name(), lineage.join("/")).parse().map(Agent::new).map_err(malformed)
+    let id = format!("{}:{}", harness.name(), lineage.join("/")).parse().map_err(malformed)?;
+    Ok(Agent { may_run_twice: true, ..Agent::new(id) })
 }
 
 impl<'a> Payload<'a> {
@@ -182,6 +183,11 @@ impl<'a> Payload<'a> {
             input.sort_all_objects();
             blake3::hash(input.to_string().as_bytes()).to_hex()[..16].to_owned()
         });
+        let input = &self.tool_input;
+        let is_background =
+            ["run_in_background", "is_background", "detach"].iter().any(|flag| input[flag] == true)
+                || input["mode"] == "async";
+        let ending = ending.map(|it| Ending { leaves_job: it.leaves_job || is_background, ..it });
         Ok(tool_event(id, self.tool()?, action, ending))
     }
 }
@@ -264,6 +270,16 @@ fn patch_action(text: &str) -> Action {
     )
 }
 
+/// What a read showed. Where the harness says that it cut something, the text itself must prove it.
+fn seen_in(shown: &str, uncut: Seen) -> Seen {
+    const MARKS: [&str; 2] = ["truncated", "too large"];
+    if MARKS.iter().any(|mark| shown.contains(mark)) {
+        Seen::Output(shown.to_owned())
+    } else {
+        uncut
+    }
+}
+
 /// A tool of mflow's MCP server, which each harness names with its own prefix.
 fn mcp_action(tool: &str, prefix: &str) -> Option<Action> {
     tool.strip_prefix(prefix)
@@ -276,7 +292,8 @@ fn milestone(name: &str) -> Event {
     Event::Reached(match name {
         "SessionStart" | "SubagentStart" => Milestone::Started,
         "PostToolBatch" => Milestone::BatchEnded,
-        "UserPromptSubmit" | "Stop" | "StopFailure" | "Interrupt" => Milestone::Turn,
+        "UserPromptSubmit" => Milestone::TurnBegan,
+        "Stop" | "StopFailure" | "Interrupt" => Milestone::TurnEnded,
         "SessionEnd" | "SubagentStop" => Milestone::Ended,
         _ => return Event::Other,
     })

@@ -4,7 +4,9 @@ use mflow_protocol::{Agent, Intent, Lines, Milestone, Outcome, Result, Seen};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Event, Hook, Input, agent, malformed, mcp_action, patch_action, path, tool_event};
+use super::{
+    Event, Hook, Input, agent, malformed, mcp_action, patch_action, path, seen_in, tool_event,
+};
 use crate::Harness;
 use crate::intercept::{Action, Ending, Surroundings};
 
@@ -42,7 +44,7 @@ pub fn read(harness: Harness, payload: &Payload, surroundings: &Surroundings) ->
                 .unwrap_or(Event::Other)
         }
         "session.created" => Event::Reached(Milestone::Started),
-        "session.idle" if parents.is_empty() => Event::Reached(Milestone::Turn),
+        "session.idle" if parents.is_empty() => Event::Reached(Milestone::TurnEnded),
         "session.idle" | "session.deleted" => Event::Reached(Milestone::Ended),
         _ => Event::Other,
     };
@@ -77,13 +79,17 @@ fn call(call: &Value, args: &Value, ending: Option<Ending>) -> Result<Event> {
 
 fn seen(input: &Value, output: &Value) -> Seen {
     let display = &output["metadata"]["display"];
+    let shown = output["output"].as_str().unwrap_or_default();
     match (display["lineStart"].as_u64(), display["lineEnd"].as_u64()) {
-        _ if input["tool"] == "bash" => {
-            Seen::Output(output["output"].as_str().unwrap_or_default().to_owned())
+        _ if input["tool"] == "bash" || shown.contains("(line truncated to ") => {
+            Seen::Output(shown.to_owned())
         }
         (Some(first), Some(last)) if first > 1 || display["totalLines"] != last => {
             Seen::Lines(Lines { first, last })
         }
-        _ => Seen::AsAsked,
+        (Some(_), Some(_)) => Seen::AsAsked,
+        // MendCode says only that it has cut something.
+        _ if output["metadata"]["truncated"] == true => Seen::Output(shown.to_owned()),
+        _ => seen_in(shown, Seen::AsAsked),
     }
 }

@@ -6,11 +6,17 @@ use mflow_coordinator::worktree::{Worktree, resolve};
 use mflow_protocol::{Place, Sweep, SweepEffect};
 
 use super::args::{Args, Word};
+use super::programs::is_one_of;
 use super::walk::Walk;
 
 /// They touch neither files nor the index.
 const LOOKING: &str = "blame branch cat-file check-ignore config describe diff diff-tree fetch for-each-ref grep help log \
     ls-files ls-remote ls-tree merge-base push reflog remote rev-list rev-parse shortlog show show-ref status tag version";
+/// They put other versions of files in the worktree.
+const CHECKING_OUT: &str = "am bisect checkout checkout-index cherry-pick clean merge pull read-tree rebase reset \
+    restore revert sparse-checkout stash switch";
+/// They change no file, or only as their arguments say.
+const PLAIN: &str = "add apply init mv rm stage update-index update-ref worktree";
 const VALUED: &str = "-m --message -F --file -C -c -b -B --author --date --fixup --squash --cleanup --trailer \
     --source --exclude --strategy -X --onto --orphan --pathspec-from-file";
 
@@ -174,10 +180,16 @@ impl Walk {
                 || (args.has("-n") && matches!(verb, "add" | "clean" | "rm" | "mv"));
             let is_listing =
                 matches!((verb, args.operand(0)), ("stash" | "worktree", Some("list" | "show")));
-            if is_dry || is_listing || LOOKING.split(' ').any(|looking| looking == verb) {
+            if is_dry || is_listing || is_one_of(LOOKING, verb) {
                 return;
             }
-            walk.runs_something();
+            let checks_out = is_one_of(CHECKING_OUT, verb);
+            walk.effects.checks_out |= checks_out;
+            if checks_out || is_one_of(PLAIN, verb) {
+                walk.runs_known()
+            } else {
+                walk.runs_something()
+            }
             let shown: Vec<_> = global
                 .operands
                 .iter()
@@ -277,9 +289,16 @@ impl Walk {
             }
             "rm" if !args.has("--cached") => self.remove(args),
             "mv" => self.copy(true, args),
-            "apply" if !args.has("--cached -R --reverse") => self.patch(input.as_deref()),
-            "add" | "stage" | "am" | "apply" | "cherry-pick" | "merge" | "pull" | "read-tree"
-            | "rebase" | "reset" | "restore" | "revert" | "rm" | "switch" | "update-index" => {}
+            "apply" if !args.has("--cached -R --reverse") => {
+                let file = args
+                    .operand(0)
+                    .and_then(|name| self.path(name))
+                    .or(self.scope.input_file.clone());
+                self.patch_from(input, file);
+            }
+            "apply" => self.lose_track(),
+            "add" | "stage" | "am" | "cherry-pick" | "merge" | "pull" | "read-tree" | "rebase"
+            | "reset" | "restore" | "revert" | "rm" | "switch" | "update-index" => {}
             _ => return None,
         }
         Some(git)

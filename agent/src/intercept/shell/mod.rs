@@ -7,14 +7,16 @@ mod git;
 mod programs;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod walk;
 mod words;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mflow_protocol::{Intent, limits};
+use mflow_protocol::{Intent, Writing, limits};
 
 pub use git::{GitCommand, Pathspec};
 
@@ -27,13 +29,20 @@ pub struct Effects {
     pub announces: Vec<Vec<String>>,
     /// It runs something that is not known to be harmless.
     pub may_write: bool,
-    /// Where its last such program runs.
+    /// What it does to which files, as far as that is understood.
+    pub writes: Vec<Writing<PathBuf>>,
+    /// It may also edit other files, or these in other ways.
+    pub is_opaque: bool,
+    pub checks_out: bool,
+    /// It leaves a process running.
+    pub leaves_job: bool,
+    /// Where its last program that is not harmless runs.
     pub ends_in: Option<PathBuf>,
 }
 
 impl Effects {
     fn unknown() -> Self {
-        Self { may_write: true, ..Self::default() }
+        Self { may_write: true, is_opaque: true, ..Self::default() }
     }
 }
 
@@ -78,5 +87,8 @@ fn one_write_each(mut effects: Effects) -> Effects {
     files.extend(writes);
     // So many files are a sweep by a script, in effect.
     effects.files = if files.len() > limits::PATHS_PER_REQUEST.most { Vec::new() } else { files };
+    if effects.writes.len() > limits::PATHS_PER_REQUEST.most {
+        (effects.writes, effects.is_opaque) = (Vec::new(), true);
+    }
     effects
 }

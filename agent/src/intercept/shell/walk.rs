@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use brush_parser::ast::{
     AndOr, AssignmentName, AssignmentValue, Command, CommandPrefixOrSuffixItem as Item,
     CompoundCommand, CompoundList, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect, Pipeline,
-    SimpleCommand,
+    SeparatorOperator, SimpleCommand,
 };
 use brush_parser::{Parser, ParserOptions};
-use mflow_coordinator::worktree::resolve;
-use mflow_protocol::{Intent, Lines, limits};
+use mflow_protocol::{Intent, Lines, Way, limits};
 
 use super::Effects;
+use super::writes::Pace;
 
 /// What a subshell inherits and can't change for its parent.
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub struct Scope {
     pub cwd: Option<PathBuf>,
     pub variables: HashMap<String, String>,
     pub pushed: Vec<Option<PathBuf>>,
+    /// The file that the current command reads with `<`.
+    pub input_file: Option<PathBuf>,
 }
 
 pub struct Walk {
@@ -29,6 +31,7 @@ pub struct Walk {
     pub options: ParserOptions,
     /// The file, among the effects, whose text is going down the current pipeline.
     pub last_viewed: Option<usize>,
+    pub pace: Pace,
     depth: usize,
     /// Loops in loops would otherwise multiply without bound.
     commands_left: usize,
@@ -40,17 +43,19 @@ impl Walk {
             .and_then(|home| Some(("HOME".to_owned(), home.to_str()?.to_owned())))
             .into_iter()
             .collect();
-        let scope = Scope { cwd: Some(cwd), variables, pushed: Vec::new() };
+        let scope = Scope { cwd: Some(cwd), variables, pushed: Vec::new(), input_file: None };
         let commands_left = limits::PATHS_PER_REQUEST.most;
         let mut walk = Self {
             effects: Effects::default(),
             scope,
             options: ParserOptions::default(),
             last_viewed: None,
+            pace: Pace::default(),
             depth: 0,
             commands_left,
         };
         walk.script(script);
+        walk.pace.mark_streams(&mut walk.effects.writes);
         walk.effects
     }
 
@@ -63,7 +68,7 @@ impl Walk {
                 program.complete_commands.iter().for_each(|list| self.list(list));
                 self.depth -= 1;
             }
-            _ => self.effects.may_write = true,
+            _ => self.lose_track(),
         }
     }
 
@@ -76,6 +81,7 @@ impl Walk {
 
     fn list(&mut self, list: &CompoundList) {
         for item in &list.0 {
+            self.effects.leaves_job |= matches!(item.1, SeparatorOperator::Async);
             self.pipeline(&item.0.first);
             for AndOr::And(pipeline) | AndOr::Or(pipeline) in &item.0.additional {
                 self.pipeline(pipeline);
@@ -85,6 +91,7 @@ impl Walk {
 
     fn pipeline(&mut self, pipeline: &Pipeline) {
         self.last_viewed = None;
+        let outer = self.pace.begin_pipeline();
         if let [only] = &pipeline.seq[..] {
             self.command(only, None);
         } else {
@@ -93,12 +100,13 @@ impl Walk {
                 .iter()
                 .fold(None, |input, command| self.subshell(|walk| walk.command(command, input)));
         }
+        self.pace.end_pipeline(outer);
     }
 
     /// Returns what the command prints, if that is known.
     fn command(&mut self, command: &Command, input: Option<String>) -> Option<String> {
         let Some(left) = self.commands_left.checked_sub(1) else {
-            self.effects.may_write = true;
+            self.lose_track();
             return None;
         };
         self.commands_left = left;
@@ -120,7 +128,7 @@ impl Walk {
     fn compound(&mut self, compound: &CompoundCommand) {
         match compound {
             // The parser also takes `( ( command ) )` for arithmetic.
-            CompoundCommand::Arithmetic(_) => self.effects.may_write = true,
+            CompoundCommand::Arithmetic(_) => self.lose_track(),
             CompoundCommand::ArithmeticForClause(clause) => self.list(&clause.body.list),
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.subshell(|walk| walk.list(&subshell.list)),
@@ -207,6 +215,12 @@ impl Walk {
                 Item::IoRedirect(redirect) => redirects.push(redirect),
             }
         }
+        self.scope.input_file = redirects.iter().find_map(|redirect| match redirect {
+            IoRedirect::File(_, IoFileRedirectKind::Read, IoFileRedirectTarget::Filename(word)) => {
+                self.evaluate(&word.value).and_then(|name| self.path(&name))
+            }
+            _ => None,
+        });
         // Redirections are opened before a `cd` takes effect.
         let before = self.scope.cwd.clone();
         let mut output = self.program(&words, input);
@@ -237,6 +251,10 @@ impl Walk {
                 IoFileRedirectKind::Write | IoFileRedirectKind::Clobber => {
                     (word, Intent::Replace(content))
                 }
+                IoFileRedirectKind::Append if let Some(more) = content => {
+                    let name = self.evaluate(&word.value);
+                    return self.touch_as(name.as_deref(), Intent::Amend, Way::Appends(more));
+                }
                 IoFileRedirectKind::Append | IoFileRedirectKind::ReadAndWrite => {
                     (word, Intent::Amend)
                 }
@@ -261,24 +279,6 @@ impl Walk {
             Some(name.to_owned())
         } else {
             self.scope.cwd.as_ref().map(|cwd| cwd.join(name))
-        }
-    }
-
-    pub fn runs_something(&mut self) {
-        self.effects.may_write = true;
-        self.effects.ends_in = self.scope.cwd.clone();
-    }
-
-    /// Notes what happens to a file. `None` is a name that can't be told.
-    pub fn touch(&mut self, name: Option<&str>, intent: Intent) {
-        if name.is_some_and(|name| name.is_empty() || name.starts_with("/dev/")) {
-            return;
-        }
-        self.effects.may_write |= intent.writes();
-        let Some(path) = name.and_then(|name| self.path(name)) else { return };
-        // Removing or moving a link leaves its target alone.
-        if !(matches!(intent, Intent::Delete | Intent::MoveAway) && path.is_symlink()) {
-            self.effects.files.push((resolve(&path), intent));
         }
     }
 }

@@ -90,7 +90,10 @@ impl Walk {
         let mut evaluated = Evaluated::default();
         match word::parse(word, &self.options) {
             Ok(pieces) => self.pieces(&pieces, false, &mut evaluated),
-            Err(_) => (evaluated.is_unknown, self.effects.may_write) = (true, true),
+            Err(_) => {
+                evaluated.is_unknown = true;
+                self.lose_track();
+            }
         }
         evaluated
     }

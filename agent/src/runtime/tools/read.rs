@@ -74,7 +74,16 @@ fn list(folder: &Path) -> io::Result<String> {
 }
 
 fn numbered(path: &Path, wanted: Lines) -> io::Result<(String, Seen)> {
-    const LONGEST_LINE: u64 = 8000;
+    /// Unless it is asked for alone.
+    const LONGEST_LINE: usize = 8000;
+    let longest =
+        if wanted.first == wanted.last { limits::TOOL_OUTPUT_BYTES } else { LONGEST_LINE };
+    // A line that is cut hasn't been seen, so the read counts only up to it.
+    let mut first_cut = None;
+    let seen_to = |last: u64, cut: Option<u64>| match cut.map_or(last, |cut| cut - 1) {
+        last if last < wanted.first => Seen::Nothing,
+        last => Seen::Lines(Lines { last, ..wanted }),
+    };
     let mut file = BufReader::new(fs::File::open(path)?);
     if file.fill_buf()?.contains(&0) {
         return Ok((
@@ -89,18 +98,24 @@ fn numbered(path: &Path, wanted: Lines) -> io::Result<(String, Seen)> {
     while !file.fill_buf()?.is_empty() {
         if number == wanted.last || shown.len() > limits::TOOL_OUTPUT_BYTES {
             shown += &format!("(The file goes on; read it from offset {}.)", number + 1);
-            return Ok((shown, Seen::Lines(Lines { last: number, ..wanted })));
+            return Ok((shown, seen_to(number, first_cut)));
         }
         number += 1;
         line.clear();
-        file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        file.by_ref().take(longest as u64).read_until(b'\n', &mut line)?;
         let is_cut = !line.ends_with(b"\n") && file.skip_until(b'\n')? > 0;
         let text = String::from_utf8_lossy(&line);
         let text = text.trim_start_matches('\u{FEFF}').trim_end_matches(['\n', '\r']);
-        shown += &format!("{number}\t{text}{}\n", if is_cut { " […]" } else { "" });
+        first_cut = first_cut.or(is_cut.then_some(number));
+        let mark = match is_cut {
+            true if longest == LONGEST_LINE => " […; read this line alone for more of it]",
+            true => " […]",
+            false => "",
+        };
+        shown += &format!("{number}\t{text}{mark}\n");
     }
     if shown.is_empty() {
         shown = format!("The file has {}.", mflow_protocol::text::count(number as usize, "line"));
     }
-    Ok((shown, Seen::AsAsked))
+    Ok((shown, first_cut.map_or(Seen::AsAsked, |_| seen_to(number, first_cut))))
 }

@@ -128,7 +128,7 @@ pub async fn run(
 }
 
 async fn execute(
-    live: &Live,
+    live: &Arc<Live>,
     command: &str,
     reach: Option<Reach>,
     time: Option<Duration>,
@@ -149,11 +149,17 @@ async fn execute(
             &scratch,
             &setup.config.permissions.writable,
         );
-        wanted.protected.retain(|_| live.isolation().settings);
+        if !live.isolation().settings {
+            wanted.do_without_mounts();
+        }
         rules = Some(wanted);
     }
     let shell = environment.find_program("bash").unwrap_or_else(|| "/bin/sh".into());
     let (mut kept, output, errors) = live.spawn(&setup.folder, &environment)?;
+    // The coordinator writes for whatever runs under this keeper only what the sandbox would let it.
+    if let Some(keeper) = kept.pid().filter(|_| rules.as_ref().is_some_and(|it| it.local_sockets)) {
+        live.blocking(move |live| live.take_charge(Some(keeper))).await??;
+    }
     let words = vec![text::from_path(&shell), "-c".to_owned(), command.to_owned()];
     kept.order(&Order { words, merges_errors: true, rules, ..Order::default() }).await;
 

@@ -137,10 +137,10 @@ impl Engine {
             .filter(|it| (it.before, it.after) == (ours.version(), theirs.version()));
         let agent = self.latest(&file.path).and_then(Latest::author);
         let author =
-            Author { kind: ChangeKind::Refused, agent, call: None, tool: Some("sync".into()) };
+            Author { tool: Some("sync".into()), ..Author::new(ChangeKind::Refused, agent) };
         known
-            .map_or_else(|| self.journal(file, author, &ours, &theirs, self.now), Ok)
-            .map(|change| Some(change.id))
+            .map_or_else(|| self.keep_version(file, author, ours, theirs), |known| Ok(known.id))
+            .map(Some)
     }
 
     /// Synced versions that this copy won't get: it is in conflict, or doesn't sync their branch.

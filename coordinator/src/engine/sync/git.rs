@@ -47,7 +47,8 @@ impl Engine {
         let is_between_steps = self.now.since(git.wrote_index_at) < BETWEEN_STEPS;
         if self.switch[&()].is_paused {
             Some("by hand; `mflow resume` goes on".to_owned())
-        } else if git.is_under_way
+        } else if git.locked_index_at.is_some()
+            || self.host.is_in_git_operation(root)
             || self
                 .table
                 .held_in(&[gate(MAIN)])
@@ -147,8 +148,9 @@ impl Engine {
         let limit = Some(if track.is_new() { 1 } else { limits::TRACED_CHANGES });
         let changes =
             self.store.changes(&Filter { limit, ..Filter::applied(&file(path), track.seen_to) })?;
-        let unexplained =
-            changes.iter().filter(|it| matches!(it.kind, ChangeKind::External | ChangeKind::Shell));
+        let unexplained = changes.iter().filter(|it| {
+            matches!(it.kind, ChangeKind::External | ChangeKind::Shell | ChangeKind::Git)
+        });
         let is_mode_only = Known::from(&found.content) == track.last().state.content;
         let Some(noticed) =
             unexplained.map(|it| it.time).min().or(is_mode_only.then_some(self.now))

@@ -9,8 +9,9 @@ use mflow_protocol::{
 use super::git::Lookups;
 use super::track::Copy;
 use super::{MAIN, Track, file};
-use crate::engine::write::{Write, with_executable};
+use crate::engine::write::Write;
 use crate::engine::{Engine, Found, is_fatal};
+use crate::history::with_executable;
 use crate::room::{FileState, Latest, Member, Stamp};
 use crate::store::Author;
 
@@ -46,7 +47,7 @@ impl Pull {
         let mode =
             with_executable(found.mode.filter(|_| found.content.exists()), result.is_executable);
         let (before, after) = (found.content.clone(), result.content);
-        Self { write: Write { file: file(path), before, after, mode: Some(mode) }, track }
+        Self { write: Write { mode: Some(mode), ..Write::new(file(path), before, after) }, track }
     }
 }
 
@@ -216,12 +217,7 @@ impl Engine {
         let earlier: Vec<_> = paths().map(|path| self.tracks.get(path).cloned()).collect();
         paths().zip(pulls).for_each(|(path, pull)| self.set_track(path, pull.track.clone()));
         let id = self.new_lease_id();
-        let author = Author {
-            kind: ChangeKind::Edit,
-            agent,
-            call: Some(id.into()),
-            tool: Some("sync".into()),
-        };
+        let author = Author::new(ChangeKind::Edit, agent).in_call(&String::from(id), "sync");
         let writes = pulls.iter().map(|pull| pull.write.clone()).collect();
         let written = self.write_all(id, author, writes, Vec::new(), Vec::new());
         self.finished.remove(&id);

@@ -1,6 +1,10 @@
 //! The one way in which mflow runs git.
 
-use std::collections::BTreeMap;
+mod forms;
+mod head;
+mod merge;
+mod reader;
+
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -9,9 +13,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use bstr::ByteSlice;
-use mflow_protocol::{Code, Error, RepoPath, Result, Timestamp, text};
+use mflow_protocol::{Code, Error, RepoPath, Result, text};
 
 use crate::engine::Uncommitted;
+pub use forms::{Blob, Committed, Conversion};
+pub use head::{Head, Visit, branch};
+pub use reader::Reader;
 
 /// Variables that would point git at another repository than the one it is run in.
 const LOCATION: &[&str] =
@@ -40,6 +47,35 @@ impl Entry {
     pub fn is_executable(&self) -> bool {
         self.mode == "100755"
     }
+
+    pub fn is_link(&self) -> bool {
+        self.mode == "120000"
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.mode.trim_start_matches('0') == "40000"
+    }
+
+    pub fn is_submodule(&self) -> bool {
+        self.mode == "160000"
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub skips_worktree: bool,
+    pub is_assumed_unchanged: bool,
+}
+
+/// Paths as git reads them with `-z`.
+pub fn listing<'a>(paths: impl IntoIterator<Item = &'a RepoPath>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [&*text::decode(path.as_str()), b"\0"].concat()).collect()
+}
+
+/// A path as git reads it on a line of its own.
+pub fn quoted(path: &Path) -> String {
+    let bytes = path.as_os_str().as_bytes().iter();
+    format!("\"{}\"", bytes.map(|byte| format!("\\{byte:03o}")).collect::<String>())
 }
 
 fn path_of(bytes: &[u8]) -> Option<RepoPath> {
@@ -51,8 +87,40 @@ impl Git {
         Self { top: top.to_owned(), variables: Vec::new(), is_shielded: false }
     }
 
-    pub fn with_index(&self, index: &Path) -> Self {
+    fn with_index(&self, index: &Path) -> Self {
         self.with([("GIT_INDEX_FILE", index.as_os_str().as_bytes())])
+    }
+
+    /// Works on a copy of the index, which is put at `copy`.
+    pub fn with_index_copy(&self, copy: &Path) -> Result<Self> {
+        let index = self.path("index")?;
+        // Git compares the index's own time with its entries', to know which of them it can trust.
+        let copy_index = || {
+            let time = index.metadata()?.modified()?;
+            std::fs::copy(&index, copy)?;
+            std::fs::File::options().write(true).open(copy)?.set_modified(time)
+        };
+        match copy_index() {
+            Err(error) if index.exists() => {
+                Err(crate::files::failed(Code::Storage, "copy", &index, &error))
+            }
+            _ => Ok(self.with_index(copy)),
+        }
+    }
+
+    /// Has git write new objects to `folder`, so that trying things out leaves none behind.
+    pub fn with_objects_in(&self, folder: &Path, git_common: &Path) -> Result<Self> {
+        let own = git_common.join("objects");
+        std::fs::create_dir_all(folder.join("info"))
+            .and_then(|()| {
+                std::fs::write(folder.join("info/alternates"), own.as_os_str().as_bytes())
+            })
+            .map_err(|error| crate::files::failed(Code::Storage, "write in", folder, &error))?;
+        Ok(self.with([("GIT_OBJECT_DIRECTORY", folder.as_os_str().as_bytes())]))
+    }
+
+    pub fn top(&self) -> &Path {
+        &self.top
     }
 
     pub fn as_author(&self, name: &[u8], email: &[u8], date: &[u8]) -> Self {
@@ -93,10 +161,7 @@ impl Git {
     pub fn command(&self) -> Command {
         let mut command = self.program("git");
         // Looking must neither take the index's lock from an agent's git, nor use the network.
-        command
-            .args(["--no-optional-locks", "--literal-pathspecs"])
-            .env("GIT_NO_LAZY_FETCH", "1")
-            .env("GIT_LFS_SKIP_SMUDGE", "1");
+        command.args(["--no-optional-locks", "--literal-pathspecs"]).env("GIT_NO_LAZY_FETCH", "1");
         command
     }
 
@@ -104,7 +169,6 @@ impl Git {
         self.feed(args, &[])
     }
 
-    /// For commands that print little before they have read all of `input`.
     pub fn feed<S: AsRef<OsStr>>(
         &self,
         args: impl IntoIterator<Item = S>,
@@ -121,6 +185,19 @@ impl Git {
         self.exchange(args, &[], true)
     }
 
+    /// Those of `paths` that git's rules ignore. One that ends in a slash is taken as a folder.
+    pub fn ignored(&self, paths: &[String]) -> Result<Vec<RepoPath>> {
+        let input: Vec<u8> =
+            paths.iter().flat_map(|path| [b"./", &*text::decode(path), b"\0"].concat()).collect();
+        let words = ["--no-literal-pathspecs", "check-ignore", "-z", "-v", "-n", "--stdin"];
+        let output =
+            if paths.is_empty() { Vec::new() } else { self.exchange(words, &input, true)?.0 };
+        let fields: Vec<_> = output.split_str("\0").collect();
+        let is_ignored = |record: &[&[u8]]| !matches!(record[2], [] | [b'!', ..]);
+        let named = fields.chunks_exact(4).zip(paths).filter(|(record, _)| is_ignored(record));
+        named.map(|(_, path)| path.trim_end_matches('/').parse()).collect()
+    }
+
     fn exchange<S: AsRef<OsStr>>(
         &self,
         args: impl IntoIterator<Item = S>,
@@ -130,9 +207,18 @@ impl Git {
         let mut command = self.command();
         command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let output = command.spawn().and_then(|mut child| {
+            const FITS_IN_A_PIPE: usize = 4096;
+            let stdin = child.stdin.take();
             // If git stops reading, its own message says why.
-            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
-            child.wait_with_output()
+            let send = move || drop(stdin.map(|mut stdin| stdin.write_all(input)));
+            std::thread::scope(|scope| {
+                if input.len() > FITS_IN_A_PIPE {
+                    drop(scope.spawn(send))
+                } else {
+                    send()
+                }
+                child.wait_with_output()
+            })
         });
         let output = output.map_err(|error| {
             Error::unavailable(format!("can't run git: {error}"))
@@ -142,7 +228,9 @@ impl Git {
         if output.status.success() || says_no {
             return Ok((output.stdout, !says_no));
         }
-        let verb = command.get_args().nth(2).unwrap_or_default().display();
+        let is_verb =
+            |word: &&OsStr| !word.as_bytes().starts_with(b"-") && !word.as_bytes().contains(&b'=');
+        let verb = command.get_args().find(is_verb).unwrap_or_default().display();
         let why = text::printable(output.stderr.trim().to_str_lossy().as_ref()).into_owned();
         Err(Error::new(Code::Incomplete, format!("git {verb} failed: {why}"))
             .hint("put right what git reports, then try again"))
@@ -211,50 +299,11 @@ impl Git {
         entries(&self.run(args.map(OsStr::new).chain([path.as_os_str()])).unwrap_or_default(), 2)
     }
 
-    /// Those of `paths` that are files in `commit`.
-    pub fn files(&self, commit: &str, paths: &[RepoPath]) -> Vec<Entry> {
-        /// Keeps a command line within what every system takes.
-        const AT_ONCE: usize = 200;
-        let list = |paths: &[RepoPath]| {
-            let args = ["ls-tree", "-z", commit, "--"].map(PathBuf::from).into_iter();
-            let listing = self.run(args.chain(paths.iter().map(RepoPath::to_path)));
-            let mut entries = entries(&listing.unwrap_or_default(), 2);
-            entries.retain(|entry| entry.is_file() && paths.contains(&entry.path));
-            entries
-        };
-        paths.chunks(AT_ONCE).flat_map(list).collect()
-    }
-
     /// Those that changed the file, newest first.
     pub fn last_commits(&self, path: &RepoPath) -> Vec<String> {
         let args = ["rev-list", "--max-count=8", "HEAD", "--"].map(PathBuf::from).into_iter();
         let listing = self.run(args.chain([path.to_path()])).unwrap_or_default();
         String::from_utf8_lossy(&listing).lines().map(str::to_owned).collect()
-    }
-
-    pub fn commit_times(&self, since: Timestamp) -> BTreeMap<RepoPath, Timestamp> {
-        let since = format!("--max-age={}", since.0 / 1000);
-        let words = [
-            "log",
-            "-z",
-            "--format=/%ct",
-            "--name-only",
-            "--no-renames",
-            "--no-show-signature",
-            &since,
-        ];
-        let (mut times, mut time) = (BTreeMap::new(), Timestamp(0));
-        // No path starts with a slash, and the first of each commit starts a new line.
-        for field in self.run(words).unwrap_or_default().split_str("\0") {
-            if let Some(seconds) = field.strip_prefix(b"/") {
-                time = Timestamp(
-                    seconds.to_str_lossy().parse::<u64>().unwrap_or(0).saturating_mul(1000),
-                );
-            } else if let Some(path) = path_of(field.strip_prefix(b"\n").unwrap_or(field)) {
-                times.entry(path).or_insert(time);
-            }
-        }
-        times
     }
 
     pub fn has_committed(&self, path: &RepoPath, bytes: &[u8]) -> Result<bool> {
@@ -282,6 +331,20 @@ impl Git {
                 .chain([path.to_path()]),
         );
         entries(&listing.ok()?, 1).into_iter().find(|entry| entry.path == *path)
+    }
+
+    /// Every entry of the index, and whether git has been told not to look at its file.
+    pub fn index(&self) -> Result<Vec<(Entry, Marks)>> {
+        let listing = self.run(["ls-files", "-z", "--stage", "-v"])?;
+        let parse = |record: &[u8]| {
+            let [tag, b' ', rest @ ..] = record else { return None };
+            let marks = Marks {
+                skips_worktree: tag.eq_ignore_ascii_case(&b'S'),
+                is_assumed_unchanged: tag.is_ascii_lowercase(),
+            };
+            Some((entries(rest, 1).pop()?, marks))
+        };
+        Ok(listing.split_str("\0").filter_map(parse).collect())
     }
 
     /// Those of `paths` that differ from the last commit; all such files for `None`.
@@ -337,7 +400,14 @@ pub fn operation(top: &Path) -> Option<&'static str> {
         ("sequencer", "cherry-pick or revert"),
     ];
     let folder = crate::worktree::git_dir(top);
-    TRACES.into_iter().find(|(file, _)| folder.join(file).exists()).map(|(_, name)| name)
+    // These two are refs, and so are no files where refs are kept in a table.
+    let is_in_table = |name: &str| {
+        matches!(name, "CHERRY_PICK_HEAD" | "REVERT_HEAD")
+            && folder.join("reftable").exists()
+            && Git::new(top).resolve(name).is_some()
+    };
+    let is_there = |name: &str| folder.join(name).exists() || is_in_table(name);
+    TRACES.into_iter().find(|(file, _)| is_there(file)).map(|(_, name)| name)
 }
 
 pub fn paths_in(listing: &[u8]) -> Vec<RepoPath> {

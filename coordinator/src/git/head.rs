@@ -1,0 +1,93 @@
+//! Where HEAD is. Every journaled change asks, so git is asked again only once its files change.
+
+use std::path::{Path, PathBuf};
+
+use mflow_protocol::text;
+
+use super::Git;
+use crate::files::Stamp;
+use crate::worktree::{Worktree, git_dir};
+
+/// The branch that is checked out.
+pub fn branch(top: &Path) -> Option<String> {
+    // Without its `.git`, git would answer for the repository around it.
+    top.join(".git").symlink_metadata().ok()?;
+    let name = Git::new(top).run(["symbolic-ref", "--quiet", "HEAD"]).ok()?;
+    name.trim_ascii().strip_prefix(b"refs/heads/").map(text::encode)
+}
+
+pub struct Head {
+    git: Git,
+    /// One of these changes whenever HEAD moves, however refs are stored.
+    files: Vec<PathBuf>,
+    stamps: Vec<Option<Stamp>>,
+    commit: Option<String>,
+    branch: Option<String>,
+    recent: Option<Vec<Visit>>,
+}
+
+/// A commit at which HEAD has been.
+#[derive(Clone)]
+pub struct Visit {
+    pub commit: String,
+    /// HEAD came there because the commit was made, so no file was checked out.
+    pub was_committed: bool,
+}
+
+impl Head {
+    pub fn new(git: Git) -> Self {
+        Self {
+            git,
+            files: Vec::new(),
+            stamps: Vec::new(),
+            commit: None,
+            branch: None,
+            recent: None,
+        }
+    }
+
+    fn refresh(&mut self) {
+        let stamps = |files: &[PathBuf]| files.iter().map(|it| Stamp::of(it)).collect::<Vec<_>>();
+        if !self.files.is_empty() && stamps(&self.files) == self.stamps {
+            return;
+        }
+        let top = self.git.top();
+        let own = git_dir(top);
+        let common = Worktree::at(top).git_common.unwrap_or_else(|| own.clone());
+        self.files = ["HEAD", "logs/HEAD", "reftable/tables.list"].map(|it| own.join(it)).into();
+        self.files.extend(["packed-refs", "reftable/tables.list"].map(|it| common.join(it)));
+        self.stamps = stamps(&self.files);
+        self.branch = branch(top);
+        if let Some(branch) = &self.branch {
+            let file = common.join("refs/heads").join(text::to_path(branch));
+            self.stamps.push(Stamp::of(&file));
+            self.files.push(file);
+        }
+        (self.commit, self.recent) = (self.git.resolve("HEAD"), None);
+    }
+
+    /// `None` before the first commit.
+    pub fn commit(&mut self) -> Option<String> {
+        self.refresh();
+        self.commit.clone()
+    }
+
+    pub fn branch(&mut self) -> Option<String> {
+        self.refresh();
+        self.branch.clone()
+    }
+
+    /// Newest first. By the time that a change is seen, several commands may have moved HEAD.
+    pub fn recent(&mut self) -> Vec<Visit> {
+        self.refresh();
+        let list = || {
+            let words = ["log", "-g", "-8", "--no-show-signature", "--format=%H %gs", "HEAD", "--"];
+            let visit = |line: &str| {
+                let (commit, why) = line.split_once(' ').unwrap_or((line, ""));
+                Visit { commit: commit.to_owned(), was_committed: why.starts_with("commit") }
+            };
+            self.git.word(words, &[]).unwrap_or_default().lines().map(visit).collect()
+        };
+        self.recent.get_or_insert_with(list).clone()
+    }
+}

@@ -1,0 +1,64 @@
+//! What each file held when watching began. Git supplies that for most, so a large tree is never copied.
+
+use std::collections::{HashMap, HashSet};
+
+use mflow_protocol::{RepoPath, Result};
+
+use crate::engine::Found;
+use crate::git::{Conversion, Git, Marks, Reader};
+use crate::history::with_executable;
+use crate::text::Content;
+
+#[derive(Default)]
+pub struct Baseline {
+    pub commit: Option<String>,
+    /// Files that git can't supply, and that were too many or too large to copy in advance.
+    pub unknown: HashSet<RepoPath>,
+    /// The size of each file that may differ from its blob; `None` where a sparse checkout lacks it.
+    sizes: HashMap<RepoPath, Option<u64>>,
+}
+
+impl Baseline {
+    /// Also returns the files that may hold what `git status` doesn't show.
+    pub fn survey(git: &Git) -> Result<(Self, Vec<RepoPath>)> {
+        let (commit, index) = (git.resolve("HEAD"), git.index()?);
+        let files = index.iter().filter(|(entry, _)| entry.is_file());
+        let conversions =
+            git.conversions(&files.map(|it| it.0.path.clone()).collect::<Vec<_>>())?;
+        let (mut sizes, mut hidden) = (HashMap::new(), Vec::new());
+        for (entry, marks) in index {
+            let conversion = conversions.get(&entry.path);
+            if conversion.is_none() && marks == Marks::default() {
+                continue;
+            }
+            let size = git.top().join(entry.path.to_path()).symlink_metadata().map(|it| it.len());
+            if size.is_ok()
+                && (marks != Marks::default() || conversion == Some(&Conversion::Filter))
+            {
+                hidden.push(entry.path);
+            } else {
+                sizes.insert(entry.path, size.ok());
+            }
+        }
+        Ok((Self { commit, unknown: HashSet::new(), sizes }, hidden))
+    }
+
+    /// With no `git`, every file that there was has been copied, or is unknown.
+    pub fn original(&self, path: &RepoPath, git: Option<&mut Reader>) -> Result<Found> {
+        let size = self.sizes.get(path).copied();
+        let git = match git {
+            _ if self.unknown.contains(path) => return Ok(Content::UNKNOWN.into()),
+            Some(git) if size != Some(None) => git,
+            _ => return Ok(Content::ABSENT.into()),
+        };
+        let Some(entry) = git.file(self.commit.as_deref(), path)? else {
+            return Ok(Content::ABSENT.into());
+        };
+        let content = git.as_it_was(&entry, size.flatten())?;
+        let has_mode = entry.is_file() && git.settings()?.trusts_modes;
+        Ok(Found {
+            mode: has_mode.then(|| with_executable(None, entry.is_executable())),
+            ..content.into()
+        })
+    }
+}

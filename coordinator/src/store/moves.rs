@@ -1,0 +1,65 @@
+//! Finds the deletion and the creation that together renamed a file.
+
+use mflow_protocol::{Change, Move, Result, Timestamp};
+use rusqlite::params;
+
+use super::changes::{COLUMNS, KEPT, read_change};
+use super::{File, Store, to_blob};
+use crate::text::{Content, is_similar};
+
+impl Store {
+    /// Whether another file has appeared with this content in the last minute, and still has it.
+    pub fn has_just_arrived(&self, file: &File, content: &Content, now: Timestamp) -> Result<bool> {
+        let sql = "SELECT 1 FROM changes JOIN heads USING (tree, path)
+            WHERE before IS NULL AND after = ?2 AND +tree = ?1 AND time > ?3 - 60000 AND version = after AND +path != ?4";
+        Ok(self.number(
+            sql,
+            params![file.tree, to_blob(content.version()), now.0, file.path.as_str()],
+        )? == 1)
+    }
+
+    /// The move that `change` is one half of.
+    pub fn move_of(&self, tree: u32, change: &Change) -> Result<Option<Move>> {
+        let (version, missing, present) = match (change.before, change.after) {
+            (None, Some(version)) => (version, "after", "before"),
+            (Some(version), None) => (version, "before", "after"),
+            _ => return Ok(None),
+        };
+        if version == blake3::hash(&[]) {
+            return Ok(None);
+        }
+        let (id, path) = (change.id.0, change.path.as_str());
+        let other_half = format!(
+            "SELECT {COLUMNS} FROM changes WHERE {missing} IS NULL AND +tree = ?1 AND NOT {KEPT}
+             AND +path != ?2 AND abs(time - ?3) < 60000"
+        );
+        // Of several copies, the one that kept its name is likeliest.
+        let same = format!(
+            "{other_half} AND {present} = ?5 ORDER BY substr(path, -length(?6)) != ?6, abs(id - ?4) LIMIT 1"
+        );
+        let name = path.rsplit('/').next();
+        let values = params![tree, path, change.time.0, id, to_blob(Some(version)), name];
+        let mut other = self.row(&same, values, read_change)?;
+        if other.is_none() {
+            let nearby = format!(
+                "{other_half} AND id BETWEEN ?4 - 64 AND ?4 + 64 AND +agent IS ?5 ORDER BY abs(id - ?4) LIMIT 16"
+            );
+            let agent = change.agent.as_ref().map(|agent| agent.as_str());
+            let nearby =
+                self.rows(&nearby, params![tree, path, change.time.0, id, agent], read_change)?;
+            for half in nearby {
+                if is_similar(
+                    &self.content(Some(version))?,
+                    &self.content(half.before.or(half.after))?,
+                ) {
+                    other = Some(half);
+                    break;
+                }
+            }
+        }
+        Ok(other.map(|other| match change.after {
+            None => Move { from: change.clone(), to: other },
+            Some(_) => Move { from: other, to: change.clone() },
+        }))
+    }
+}
