@@ -5,12 +5,14 @@ use std::path::Path;
 use mflow_coordinator::files::{failed, replace};
 use mflow_coordinator::git::{Git, branch};
 use mflow_coordinator::os;
-use mflow_coordinator::worktree::Worktree;
+use mflow_coordinator::worktree::{Worktree, git_dir};
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, text};
 use serde::Serialize;
 
-use super::{Managed, Worktrees, check_name, include};
+use super::{Managed, Worktrees, check_name, include, submodules};
 use crate::install::Installer;
+
+const KEYS: &str = "git-crypt";
 
 /// What `create` would do.
 #[derive(Debug, Serialize)]
@@ -83,7 +85,7 @@ impl Worktrees {
         self.exclusively(|| {
             self.get(name)?
                 .filter(|half_made| !half_made.is_ready)
-                .map(|it| self.delete(&it))
+                .map(|it| self.delete_unready(&it))
                 .transpose()?;
             let blueprint = self.blueprint(name, from)?;
             let mut managed = Managed {
@@ -93,7 +95,7 @@ impl Worktrees {
             self.save(&managed)?;
             match self.build(&blueprint, &mut managed, installer) {
                 Ok(()) => self.save(&managed).map(|()| managed),
-                Err(error) => self.delete(&managed).and(Err(error)),
+                Err(error) => self.delete_unready(&managed).and(Err(error)),
             }
         })
     }
@@ -110,13 +112,37 @@ impl Worktrees {
             replace(&ignore, b"*\n", None)
                 .map_err(|error| failed(Code::Storage, "write", &ignore, &error))?;
         }
-        let words =
-            ["worktree", "add", "--quiet", "--no-track", "-b", &blueprint.branch].map(Path::new);
-        git.run(words.into_iter().chain([&*top, Path::new(&blueprint.start)]))?;
+        // git-crypt looks for its keys in each worktree's own git folder.
+        let keys = git_dir(self.here.main()).join(KEYS);
+        let words = ["worktree", "add", "--quiet", "--no-track", "-b", &blueprint.branch];
+        let words = words.into_iter().chain(keys.exists().then_some("--no-checkout"));
+        git.run(words.map(Path::new).chain([&*top, Path::new(&blueprint.start)]))?;
+        if keys.exists() {
+            std::os::unix::fs::symlink(&keys, git_dir(&top).join(KEYS))
+                .map_err(|error| failed(Code::Storage, "link to", &keys, &error))?;
+            managed.git()?.run(["checkout", "--quiet", "--force", "--no-recurse-submodules"])?;
+        }
+        submodules::fill(&top, self.here.main())?;
         managed.included = include::copy(&self.here, &top, &blueprint.included)?;
         self.hook(&top, installer)?;
         managed.is_ready = true;
         Ok(())
+    }
+
+    /// What the main worktree has and this one lacks, each with the next step.
+    pub fn gaps(&self, managed: &Managed) -> Vec<String> {
+        let has_hooks = |git: Git| git.path("hooks").is_ok_and(|folder| folder.is_dir());
+        let empty = submodules::empty(&managed.top());
+        let submodules = (!empty.is_empty()).then(|| {
+            format!(
+                "`git submodule update --init` there fills the submodule {}.",
+                text::some_of(empty)
+            )
+        });
+        let hooks = (has_hooks(self.git()) && !has_hooks(Git::new(&managed.top()))).then(|| {
+            "No git hook runs there, since core.hooksPath leads nowhere; make it an absolute path.".to_owned()
+        });
+        submodules.into_iter().chain(hooks).collect()
     }
 
     fn hook(&self, top: &Path, installer: &Installer) -> Result<()> {

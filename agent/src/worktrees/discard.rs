@@ -4,14 +4,16 @@ use std::path::Path;
 
 use mflow_coordinator::client::{Client, new_id};
 use mflow_coordinator::files::failed;
+use mflow_coordinator::git::branch;
 use mflow_coordinator::os;
+use mflow_coordinator::worktree::git_dir;
 use mflow_protocol::{
     Caller, Code, Error, LeaseKind, LockRequest, Place, Result, Root, Shape, limits,
 };
 use serde::Serialize;
 
-use super::snapshot::{Snapshot, tree_of};
-use super::{Ignored, Managed, Worktrees, include};
+use super::snapshot::{Snapshot, stand_ins, tree_of};
+use super::{Ignored, Managed, Worktrees, include, submodules};
 
 const SAVED: &str = "refs/mflow/saved";
 /// In the state folder.
@@ -27,37 +29,83 @@ pub struct Saved {
     pub copies: Option<Root>,
 }
 
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Discarded {
+    pub saved: Option<Saved>,
+    pub ignored: Ignored,
+    /// The branch that has what was committed while the worktree was being removed.
+    pub kept_branch: Option<String>,
+}
+
 impl Worktrees {
-    pub fn remove(&self, managed: &Managed, force: bool) -> Result<(Option<Saved>, Ignored)> {
+    pub fn remove(&self, managed: &Managed, force: bool) -> Result<Discarded> {
         self.exclusively(|| {
+            // Taken first, so that any later commit counts as one that nobody has looked at.
+            let seen = self.tips(&managed.top(), Some(managed));
             let ignored = self.ignored_in(managed)?;
-            let kept = (self.secure(managed, force)?, self.keep_ignored(managed, ignored)?);
-            self.delete(managed).map(|()| kept)
+            let (saved, ignored) =
+                (self.secure(managed, force)?, self.keep_ignored(managed, ignored)?);
+            let kept_branch = match managed.is_ready {
+                true => self.delete(managed, &seen, saved.is_some())?,
+                false => self.delete_unready(managed).map(|()| None)?,
+            };
+            Ok(Discarded { saved, ignored, kept_branch })
         })
     }
 
     /// To where its target is now.
-    pub fn reset(&self, managed: &Managed, force: bool) -> Result<Option<Saved>> {
+    pub fn reset(&self, managed: &Managed, force: bool) -> Result<Discarded> {
         self.exclusively(|| {
             let (git, target) = (managed.git()?, self.target_commit(managed)?);
+            let seen = self.tips(&managed.top(), Some(managed));
             let saved = self.secure(managed, force)?;
+            let before = Snapshot::take(&git, "before")?.commit;
+            let has_news = saved.is_none() && !seen.contains(&before);
+            if has_news || self.tips(&managed.top(), Some(managed)) != seen {
+                return Err(Error::refused(format!(
+                    "{} changed while it was being reset",
+                    managed.name
+                ))
+                .hint("nothing was done; try again once nobody works there"));
+            }
             for operation in ["rebase", "cherry-pick"] {
                 // It fails if there is none to quit.
                 let _ = git.run([operation, "--quit"]);
             }
-            // First, so that it goes by the same ignore rules as what was saved.
-            git.run(["clean", "--quiet", "--force", "-d"])?;
+            // Without anything saved, git itself refuses to write over what is new since the look.
+            if saved.is_some() {
+                // First, so that it goes by the same ignore rules as what was saved.
+                let spared = stand_ins(&git)?
+                    .into_iter()
+                    .map(|it| format!("--exclude={}", include::pattern(&it)));
+                git.run(
+                    ["clean", "--quiet", "--force", "-d"]
+                        .map(String::from)
+                        .into_iter()
+                        .chain(spared),
+                )?;
+            }
+            let (checkout, reset) =
+                if saved.is_some() { ("--force", "--hard") } else { ("--no-force", "--keep") };
             match &managed.own_branch {
-                Some(own) => git.run(["checkout", "--quiet", "--force", "-B", own, &target])?,
-                None => git.run(["reset", "--quiet", "--hard", &target])?,
+                Some(own) => git.run(["checkout", "--quiet", checkout, "-B", own, &target])?,
+                None => git.run(["reset", "--quiet", reset, &target])?,
             };
-            self.save(&Managed { conflicted: Vec::new(), landing: None, ..managed.clone() })
-                .map(|()| saved)
+            self.save(&Managed { conflicted: Vec::new(), landing: None, ..managed.clone() })?;
+            submodules::follow(git.top(), &before, &target, self.here.main())?;
+            Ok(Discarded { saved, ..Discarded::default() })
         })
     }
 
-    /// Keeps hooked agents from writing in it for as long as `client` is connected.
-    pub fn keep_agents_out(managed: &Managed, client: &mut Client, caller: Caller) -> Result<()> {
+    /// Keeps hooked agents from writing in it for as long as `client` is connected. Without `force`,
+    /// refuses if another is in the middle of a turn there.
+    pub fn keep_agents_out(
+        managed: &Managed,
+        client: &mut Client,
+        caller: Caller,
+        force: bool,
+    ) -> Result<()> {
         let all =
             Place { root: managed.path.clone(), path: Default::default(), shape: Shape::Folder };
         let request = LockRequest::new(
@@ -68,7 +116,16 @@ impl Worktrees {
             limits::DEFAULT_CLAIM,
         );
         let reason = Some("the worktree is being removed or reset".to_owned());
-        client.lock(LockRequest { local: true, reason, ..request }).map(drop)
+        let me = client.lock(LockRequest { local: true, reason, ..request })?.holder;
+        let mut agents = client.status()?.agents.into_iter();
+        match agents.find(|it| !force && it.id != me && it.working_in.contains(&managed.path)) {
+            None => Ok(()),
+            Some(agent) => Err(Error::refused(format!(
+                "{} is in the middle of a turn in {}",
+                agent.name, managed.name
+            ))
+            .hint("wait for it; if it was interrupted, add --force")),
+        }
     }
 
     pub(super) fn target_commit(&self, managed: &Managed) -> Result<String> {
@@ -106,7 +163,7 @@ impl Worktrees {
         }
         let snapshot = managed.git().ok().map(|git| {
             let snapshot = Snapshot::take(&git, &format!("Uncommitted work of {name}"))?;
-            snapshot.check_no_repository(&git, &top).map(|()| snapshot)
+            snapshot.check_no_repository(&git, self.here.main()).map(|()| snapshot)
         });
         let snapshot = snapshot.transpose()?;
         match self.standing(managed)?.work() {
@@ -161,20 +218,51 @@ impl Worktrees {
         Ok(Saved { reference, restore, copies: (!changed.is_empty()).then(|| Root::new(&folder)) })
     }
 
-    pub(super) fn delete(&self, managed: &Managed) -> Result<()> {
-        let (git, top) = (self.git(), managed.top());
-        // Git locks a worktree until it is made. Any other lock is the user's, and stands.
-        let forces = if managed.is_ready { 1 } else { 2 };
-        let words =
-            ["worktree", "remove"].into_iter().chain(std::iter::repeat_n("--force", forces));
-        match git.run(words.map(Path::new).chain([&*top])) {
-            Err(error) if managed.is_ready && managed.exists() => return Err(error),
-            Err(_) if top.exists() => std::fs::remove_dir_all(&top)
-                .map_err(|error| failed(Code::Storage, "delete", &top, &error))?,
-            _ => {}
+    /// Returns a branch that is kept, because it has moved on from the commits in `seen`.
+    fn delete(&self, managed: &Managed, seen: &[String], is_saved: bool) -> Result<Option<String>> {
+        let (git, top, own) = (self.git(), managed.top(), managed.git().ok());
+        // A commit on a detached HEAD would go with the worktree, so it gets a branch to be on.
+        let detached = own.as_ref().filter(|_| branch(&top).is_none());
+        let net = detached.map(|_| format!("mflow/{}-{}", managed.name, os::now().0));
+        if let Some((own, net)) = detached.zip(net.as_ref()) {
+            own.run(["branch", net])?;
+            own.run(["symbolic-ref", "HEAD", &format!("refs/heads/{net}")])?;
         }
+        // Unforced, git has a last look for new files. It can't tell that these others hold no work.
+        let has_links = own.as_ref().map(stand_ins).transpose()?.is_some_and(|it| !it.is_empty());
+        let is_forced = is_saved
+            || has_links
+            || git_dir(&top).join("modules").exists()
+            || !submodules::filled(&top).is_empty();
+        let words = ["worktree", "remove"].into_iter().chain(is_forced.then_some("--force"));
+        let removed = git.run(words.map(Path::new).chain([&*top]));
+        let has_failed = removed.is_err() && managed.exists();
+        if let Some(own) = detached.filter(|_| has_failed) {
+            own.run(["update-ref", "--no-deref", "HEAD", "HEAD"])?;
+        }
+        let mut kept = None;
+        for name in net.iter().chain(managed.own_branch.iter().filter(|_| !has_failed)) {
+            match git.resolve(&format!("refs/heads/{name}")) {
+                Some(tip) if !seen.contains(&tip) && !has_failed => kept = Some(name.clone()),
+                // It may be checked out elsewhere by now.
+                _ => drop(git.run(["branch", "--quiet", "-D", name])),
+            }
+        }
+        match removed {
+            Err(error) if has_failed => Err(error),
+            Err(_) => remove_folder(&top).and_then(|()| self.forget(managed)).map(|()| kept),
+            Ok(_) => self.forget(managed).map(|()| kept),
+        }
+    }
+
+    pub(super) fn delete_unready(&self, managed: &Managed) -> Result<()> {
+        let (git, top) = (self.git(), managed.top());
+        // Git locks a worktree until it is made, hence the second force. Either may never have been made.
+        let _ = git.run(
+            ["worktree", "remove", "--force", "--force"].map(Path::new).into_iter().chain([&*top]),
+        );
+        remove_folder(&top)?;
         if let Some(own) = &managed.own_branch {
-            // It may never have been made, or be checked out elsewhere by now.
             let _ = git.run(["branch", "--quiet", "-D", own]);
         }
         self.forget(managed)
@@ -205,7 +293,7 @@ impl Worktrees {
             for mut managed in self.all()? {
                 let name = managed.name.clone();
                 if !managed.is_ready {
-                    self.delete(&managed)?;
+                    self.delete_unready(&managed)?;
                     repairs.push(format!("{name} was only half made, and is removed"));
                 } else if managed.exists() && self.recover(&mut managed)? {
                     repairs.push(format!(
@@ -215,5 +303,13 @@ impl Worktrees {
             }
             Ok(repairs)
         })
+    }
+}
+
+fn remove_folder(top: &Path) -> Result<()> {
+    match top.exists() {
+        true => std::fs::remove_dir_all(top)
+            .map_err(|error| failed(Code::Storage, "delete", top, &error)),
+        false => Ok(()),
     }
 }

@@ -13,7 +13,7 @@ use mflow_protocol::{RepoPath, Result, Root, limits};
 use serde::Serialize;
 
 use super::snapshot::holds_repositories;
-use super::{Managed, Worktrees, include};
+use super::{Managed, Worktrees, include, submodules};
 
 const OTHERS: [&str; 5] = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard"];
 
@@ -66,11 +66,20 @@ impl Worktrees {
             return Ok(Groups::new());
         }
         let (git, top) = (managed.git()?, managed.top());
-        let groups = names(&git.run(OTHERS.into_iter().chain(["--directory"]))?);
+        let repositories = [vec![PathBuf::new()], submodules::filled(&top)].concat();
+        let list = |more: &[&str]| -> Result<Vec<PathBuf>> {
+            let mut all = Vec::new();
+            for folder in &repositories {
+                let listing = Git::new(&top.join(folder)).run(OTHERS.iter().chain(more))?;
+                all.extend(names(&listing).into_iter().map(|name| folder.join(name)));
+            }
+            Ok(all)
+        };
+        let groups = list(&["--directory"])?;
         let mut groups: Groups = groups.into_iter().map(|group| (group, Vec::new())).collect();
         let (own, mut repositories) = (crate::install::made_files(&self.here)?, Vec::new());
         let mut caches = BTreeMap::new();
-        for path in names(&git.run(OTHERS)?) {
+        for path in list(&[])? {
             let (full, Ok(name)) = (top.join(&path), RepoPath::from_relative(&path)) else {
                 continue;
             };

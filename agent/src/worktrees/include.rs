@@ -1,4 +1,4 @@
-//! `.worktreeinclude`: files that git doesn't track and a new worktree needs, such as `.env`.
+//! Files that git doesn't track and a new worktree needs: those in `.worktreeinclude`, and hooks.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,13 +14,28 @@ use super::Managed;
 
 const FILE: &str = ".worktreeinclude";
 
+/// Tools such as husky make a folder of hooks that git ignores, and git looks for it in each worktree.
+fn generated_hooks(git: &Git) -> Vec<RepoPath> {
+    let Ok(folder) = git.word(["config", "--type=path", "core.hooksPath"], &[]) else {
+        return Vec::new();
+    };
+    let words = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", &folder];
+    let is_inside = Path::new(&folder).is_relative() && Path::new(&folder).file_name().is_some();
+    is_inside.then(|| git.paths(words).ok()).flatten().unwrap_or_default()
+}
+
 pub fn listed(top: &Path) -> Result<Vec<RepoPath>> {
-    let Ok(rules) = fs::read(top.join(FILE)) else { return Ok(Vec::new()) };
-    if rules.contains(&0) {
-        return Err(Error::config(format!("{FILE} is not UTF-8 text")).hint("save it as UTF-8"));
-    }
-    let mut paths =
-        Git::new(top).paths(["ls-files", "-z", "--others", "--ignored", "--exclude-from", FILE])?;
+    let git = Git::new(top);
+    let mut paths = match fs::read(top.join(FILE)) {
+        Err(_) => Vec::new(),
+        Ok(rules) if rules.contains(&0) => {
+            return Err(Error::config(format!("{FILE} is not UTF-8 text")).hint("save it as UTF-8"));
+        }
+        Ok(_) => git.paths(["ls-files", "-z", "--others", "--ignored", "--exclude-from", FILE])?,
+    };
+    paths.extend(generated_hooks(&git));
+    paths.sort();
+    paths.dedup();
     // Another repository is listed as a folder.
     paths.retain(|path| {
         top.join(path.to_path()).symlink_metadata().is_ok_and(|metadata| !metadata.is_dir())
@@ -69,14 +84,17 @@ pub fn copy(from: &Worktree, to: &Path, paths: &[RepoPath]) -> Result<BTreeMap<R
     Ok(hashes)
 }
 
-fn exclude(git: &Git, copies: &BTreeMap<RepoPath, String>) -> Result<()> {
-    let visible = git.paths(["ls-files", "-z", "--others", "--exclude-standard"])?;
+/// The ignore rule for just this file.
+pub fn pattern(path: &RepoPath) -> String {
     let escape = |c: char| {
         "\\*?[ ".contains(c).then_some('\\').into_iter().chain([if c == '\n' { '?' } else { c }])
     };
-    let line = |path: &RepoPath| {
-        format!("\n/{}\n", path.as_str().chars().flat_map(escape).collect::<String>())
-    };
+    format!("/{}", path.as_str().chars().flat_map(escape).collect::<String>())
+}
+
+fn exclude(git: &Git, copies: &BTreeMap<RepoPath, String>) -> Result<()> {
+    let visible = git.paths(["ls-files", "-z", "--others", "--exclude-standard"])?;
+    let line = |path: &RepoPath| format!("\n{}\n", pattern(path));
     let lines: String = visible.iter().filter(|path| copies.contains_key(path)).map(line).collect();
     let file = git.path("info/exclude")?;
     let append = || {

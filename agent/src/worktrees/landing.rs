@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::rebase::{Rebased, contains, rebase};
 use super::snapshot::Snapshot;
 use super::status::operation;
-use super::{Managed, Underway, Worktrees};
+use super::{Managed, Underway, Worktrees, submodules};
 use crate::intercept::{Action, Ending, ToolCall};
 use crate::session::new_id;
 use crate::supervisor::{Live, Setback, to_the_end};
@@ -140,7 +140,12 @@ async fn move_target(
             let moved = match &checkout {
                 _ if all.target_commit(managed)? != onto => Ok(false),
                 Some(top) if branch(top).as_ref() != Some(&managed.target) => Ok(false),
-                Some(top) => fast_forward(&Git::new(top).shielded(), &commit, &files),
+                Some(top) => {
+                    fast_forward(&Git::new(top).shielded(), &commit, &files).inspect(|_| {
+                        // It has landed. A submodule that can't follow stays as git would leave it.
+                        let _ = submodules::follow(top, &onto, &commit, &managed.top());
+                    })
+                }
                 None if all.is_rebasing(&managed.target_ref()) => Err(Error::refused(format!(
                     "{} is being rebased",
                     text::one_line(&managed.target)
@@ -241,6 +246,7 @@ impl Worktrees {
         if let Some(setback) = managed.unresolved() {
             return Ok(Err(setback));
         }
+        submodules::prepare_landing(&managed.top(), self.here.main())?;
         let before = Snapshot::take(&git, message)?;
         let (commit, conflicts) = match rebase(&git, &before.commit, &onto)? {
             Rebased::Commit(commit) => (commit, Vec::new()),
@@ -269,7 +275,8 @@ impl Worktrees {
         self.save(managed)?;
         let moved = git
             .run(["reset", "--quiet", &before.commit])
-            .and_then(|_| git.run(["reset", "--quiet", "--keep", &commit]));
+            .and_then(|_| git.run(["reset", "--quiet", "--keep", &commit]))
+            .and_then(|_| submodules::follow(git.top(), &before.commit, &commit, self.here.main()));
         moved.or_else(|error| self.conclude(managed, false).and(Err(error)))?;
         if conflicts.is_empty() {
             return Ok(Ok(Prepared { onto, commit, files }));
@@ -296,6 +303,7 @@ impl Worktrees {
                 )?;
                 git.run(["reset", "--quiet", "--hard", &before.commit])?;
             }
+            submodules::follow(git.top(), &rebased, &before.commit, self.here.main())?;
             git.run(["reset", "--quiet", &before.head])?;
             before.staged.map(|tree| git.run(["read-tree", &tree])).transpose()?;
         }

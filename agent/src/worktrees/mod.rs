@@ -8,6 +8,7 @@ pub mod landing;
 mod rebase;
 mod snapshot;
 mod status;
+mod submodules;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::session::Store;
 pub use create::Blueprint;
-pub use discard::{SAVED_COPIES, Saved};
+pub use discard::{Discarded, SAVED_COPIES, Saved};
 pub use ignored::Ignored;
 use snapshot::Snapshot;
 pub use status::Standing;

@@ -1,9 +1,11 @@
 //! A worktree's whole state as git objects, made without changing any of it.
 
 use mflow_coordinator::files::failed;
-use mflow_coordinator::git::Git;
-use mflow_protocol::{Code, Error, Result, text};
+use mflow_coordinator::git::{Git, listing};
+use mflow_protocol::{Code, Error, RepoPath, Result, text};
 use serde::{Deserialize, Serialize};
+
+use super::submodules;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -18,6 +20,11 @@ pub fn tree_of(git: &Git, commit: &str) -> Result<String> {
     git.word(["rev-parse", &format!("{commit}^{{tree}}")], &[])
 }
 
+/// Untracked links that stand in for ignored folders.
+pub fn stand_ins(git: &Git) -> Result<Vec<RepoPath>> {
+    git.stand_ins(&git.paths(["ls-files", "-z", "--others", "--exclude-standard"])?)
+}
+
 impl Snapshot {
     pub fn take(git: &Git, message: &str) -> Result<Self> {
         let (head, index) = (git.word(["rev-parse", "--verify", "HEAD"], &[])?, git.path("index")?);
@@ -25,7 +32,11 @@ impl Snapshot {
         let folder = tempfile::tempdir_in(index.parent().unwrap_or(&index)).map_err(unwritable)?;
         let own = git.with_index_copy(&folder.path().join("index"))?;
         let staged = own.word(["write-tree"], &[]).ok();
+        let links = stand_ins(git)?;
         own.run(["add", "--all"])?;
+        if !links.is_empty() {
+            own.feed(["update-index", "--force-remove", "-z", "--stdin"], &listing(&links))?;
+        }
         let tree = own.word(["write-tree"], &[])?;
         let commit = if tree == tree_of(git, &head)? {
             head.clone()
@@ -36,15 +47,16 @@ impl Snapshot {
     }
 
     /// A commit records only where another repository stands, and none of its work.
-    pub fn check_no_repository(&self, git: &Git, top: &std::path::Path) -> Result<()> {
-        let entries = git.tree(&self.commit, ".".as_ref(), true);
-        let nested = entries.iter().filter(|entry| {
-            entry.mode == "160000" && top.join(entry.path.to_path()).join(".git").exists()
+    pub fn check_no_repository(&self, git: &Git, main: &std::path::Path) -> Result<()> {
+        let (top, mut entries) = (git.top(), git.tree(&self.commit, ".".as_ref(), true));
+        let known = submodules::filled(top);
+        entries.retain(|it| {
+            let path = it.path.to_path();
+            it.is_submodule() && top.join(&path).join(".git").exists() && !known.contains(&path)
         });
-        match nested.map(|entry| &entry.path).collect::<Vec<_>>()[..] {
-            [] => Ok(()),
-            ref paths => Err(holds_repositories(paths)),
-        }
+        let mut paths = submodules::with_work(top, main)?;
+        paths.extend(entries.into_iter().map(|entry| entry.path));
+        if paths.is_empty() { Ok(()) } else { Err(holds_repositories(&paths)) }
     }
 }
 
@@ -53,5 +65,5 @@ pub fn holds_repositories(paths: &[impl std::fmt::Display]) -> Error {
         "it holds other repositories, whose work mflow can't save: {}",
         text::some_of(paths)
     ))
-    .hint("move them out, or run `git submodule deinit --all` there")
+    .hint("commit and land or push that work, or move it out")
 }

@@ -8,7 +8,7 @@ use mflow_coordinator::worktree::git_dir;
 use mflow_protocol::{RepoPath, Result, Root};
 use serde::Serialize;
 
-use super::{Managed, Worktrees};
+use super::{Managed, Worktrees, submodules};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -87,6 +87,16 @@ impl Worktrees {
         tips
     }
 
+    fn dirty_files(&self, top: &Path) -> Result<Vec<RepoPath>> {
+        let (git, mut files) = (Git::new(top), BTreeSet::from_iter(submodules::changed(top)?));
+        let uncommitted = git.uncommitted(None)?;
+        let new = uncommitted.iter().filter(|it| it.untracked).map(|it| it.path.clone());
+        let links = git.stand_ins(&new.collect::<Vec<_>>())?;
+        files.extend(uncommitted.into_iter().map(|it| it.path).filter(|it| !links.contains(it)));
+        files.extend(submodules::with_work(top, self.here.main())?);
+        Ok(files.into_iter().collect())
+    }
+
     fn standing_at(&self, top: &Path, managed: Option<&Managed>) -> Result<Standing> {
         let (git, exists, tips) = (self.git(), top.join(".git").exists(), self.tips(top, managed));
         let target = managed.map(|it| it.target.clone()).or_else(|| branch(self.here.main()));
@@ -106,11 +116,7 @@ impl Worktrees {
                     .map(|count| count.parse().unwrap_or(u64::MAX))
             }
         };
-        let own = Git::new(top);
-        let mut dirty_files: Vec<_> = if exists { own.uncommitted(None)? } else { Vec::new() }
-            .into_iter()
-            .map(|it| it.path)
-            .collect();
+        let mut dirty_files = if exists { self.dirty_files(top)? } else { Vec::new() };
         dirty_files.extend(managed.iter().flat_map(|it| it.changed_copies()));
         let committed = landed.first().zip(tips.first()).map(|(landed, tip)| {
             git.paths(["diff", "--name-only", "-z", "--no-renames", &format!("{landed}...{tip}")])

@@ -198,6 +198,31 @@ impl Git {
         named.map(|(_, path)| path.trim_end_matches('/').parse()).collect()
     }
 
+    /// Those of `paths` that are links where a folder would be ignored, as a linked `node_modules` is.
+    /// Git takes a link for a file, so a rule that ends in a slash misses it.
+    pub fn stand_ins(&self, paths: &[RepoPath]) -> Result<Vec<RepoPath>> {
+        let mut links = paths.to_vec();
+        links.retain(|path| self.top.join(path.to_path()).is_symlink());
+        if links.is_empty() {
+            return Ok(links);
+        }
+        // Git won't look behind a link, so it is asked about a copy of the rules with folders instead.
+        let unwritable =
+            |error| crate::files::failed(Code::Storage, "write in", "$TMPDIR".as_ref(), &error);
+        let copy = tempfile::tempdir().map_err(unwritable)?;
+        for path in links.iter().map(RepoPath::to_path) {
+            std::fs::create_dir_all(copy.path().join(&path)).map_err(unwritable)?;
+            for rules in path.ancestors().skip(1).map(|folder| folder.join(".gitignore")) {
+                // Most folders have none.
+                let _ = std::fs::copy(self.top.join(&rules), copy.path().join(&rules));
+            }
+        }
+        let (own, top) = (crate::worktree::git_dir(&self.top), copy.path().as_os_str().as_bytes());
+        let git = Self::new(copy.path())
+            .with([("GIT_DIR", own.as_os_str().as_bytes()), ("GIT_WORK_TREE", top)]);
+        git.ignored(&links.iter().map(|path| path.as_str().to_owned()).collect::<Vec<_>>())
+    }
+
     fn exchange<S: AsRef<OsStr>>(
         &self,
         args: impl IntoIterator<Item = S>,

@@ -257,14 +257,15 @@ mod tests {
         kind: impl Fn(u64) -> ChangeKind,
     ) -> (Store, Vec<Content>) {
         let (mut store, mut rng) = (Store::in_memory().unwrap(), ChaCha8Rng::seed_from_u64(1));
-        let versions: Vec<_> =
-            (0..=200).map(|_| Content::new((0..20_000).map(|_| rng.random()).collect())).collect();
+        let versions: Vec<_> = (0..=200)
+            .map(|_| Content::new((0..20_000).map(|_| rng.random()).collect::<Vec<u8>>()))
+            .collect();
         for (number, pair) in (1..).zip(versions.windows(2)) {
             let (time, author) = (Timestamp(number * 1000), Author::new(kind(number), None));
             pair.iter().for_each(|version| store.keep(version, time).unwrap());
             let (file, turn, before, after) =
                 (&file(&name(number)), ChangeId(0), &pair[0], &pair[1]);
-            let reversal = Default::default();
+            let reversal = mflow_protocol::Reversal::default();
             store
                 .add_change(NewChange {
                     time,
@@ -316,7 +317,7 @@ mod tests {
 
     #[test]
     fn a_busy_file_pays_for_its_own_room_and_keeps_its_net_change() {
-        let name = |number| if number <= 3 { number.to_string() } else { "busy".into() };
+        let name = |number: u64| if number <= 3 { number.to_string() } else { "busy".into() };
         let (store, versions) = filled(name, |_| ChangeKind::External);
         let uncommitted = [(file("busy"), ChangeId(4))].into();
         store

@@ -6,7 +6,7 @@ use mflow_agent::permissions::{Mode, Profile};
 use mflow_agent::session::{Session, Settings};
 use mflow_agent::supervisor::Setup;
 use mflow_agent::worktrees::landing::{Landing, land};
-use mflow_agent::worktrees::{Ignored, Managed, Saved, Standing, Worktrees};
+use mflow_agent::worktrees::{Discarded, Managed, Standing, Worktrees};
 use mflow_coordinator::client::Client;
 use mflow_coordinator::os;
 use mflow_protocol::text::{count, one_line, some_of};
@@ -71,12 +71,12 @@ pub fn run(context: &Context, command: WorktreeCommand, out: &mut Output) -> Res
         }
         WorktreeCommand::Reset { target, force } => {
             let managed = all.managed(cwd, &target.name)?;
-            let _vacant = vacate(context, &managed)?;
-            Ok(discarded("reset", &managed, (all.reset(&managed, force)?, Ignored::default()), out))
+            let _vacant = vacate(context, &managed, force)?;
+            Ok(discarded("reset", &managed, all.reset(&managed, force)?, out))
         }
         WorktreeCommand::Remove { target, force } => {
             let managed = all.managed(cwd, &target.name)?;
-            let _vacant = vacate(context, &managed)?;
+            let _vacant = vacate(context, &managed, force)?;
             Ok(discarded("removed", &managed, all.remove(&managed, force)?, out))
         }
         WorktreeCommand::Land { target, checks, message, onto } => {
@@ -129,11 +129,13 @@ fn made(context: &Context, event: &str, managed: &Managed, out: &mut Output) -> 
         context.client().ask::<()>(&Request::CatchUp(managed.path.clone()))?;
     }
     let Managed { name, path, target, .. } = managed;
+    let gaps = context.worktrees()?.gaps(managed);
+    gaps.iter().for_each(|gap| out.comment(gap));
     out.comment(&format!("`mflow worktree land {name}` puts its work on {target}."));
     let branch = mflow_coordinator::git::branch(&managed.top());
     Ok(out.result(
         event,
-        &json!({ "id": name, "name": name, "path": path, "branch": branch, "target": target }),
+        &json!({ "id": name, "name": name, "path": path, "branch": branch, "target": target, "notes": gaps }),
         || path.to_string(),
     ))
 }
@@ -141,18 +143,21 @@ fn made(context: &Context, event: &str, managed: &Managed, out: &mut Output) -> 
 fn discarded(
     verb: &str,
     managed: &Managed,
-    (saved, ignored): (Option<Saved>, Ignored),
+    Discarded { saved, ignored, kept_branch }: Discarded,
     out: &mut Output,
 ) -> u8 {
     out.result(
         &format!("worktree.{verb}"),
-        &json!({ "name": managed.name, "path": managed.path, "saved": saved, "ignored": ignored }),
+        &json!({
+            "name": managed.name, "path": managed.path, "saved": saved, "ignored": ignored, "keptBranch": kept_branch
+        }),
         || {
             let copies = saved.as_ref().and_then(|saved| saved.copies.as_ref());
             let notes = [
                 saved
                     .as_ref()
                     .map(|it| format!(" Its work is saved; to get it back:\n  {}", it.restore)),
+                kept_branch.as_ref().map(|branch| format!("\nSomeone committed there meanwhile, so the branch {branch} is kept.")),
                 copies.map(|folder| {
                     format!("\nIts edited copies of included files are in {folder}.")
                 }),
@@ -174,10 +179,10 @@ fn discarded(
 }
 
 /// No hooked agent writes in the worktree until the client is dropped.
-fn vacate(context: &Context, managed: &Managed) -> Result<Client> {
+fn vacate(context: &Context, managed: &Managed, force: bool) -> Result<Client> {
     let mut client = context.client();
     if context.worktree.state.is_active() && managed.exists() {
-        Worktrees::keep_agents_out(managed, &mut client, context.caller())?;
+        Worktrees::keep_agents_out(managed, &mut client, context.caller(), force)?;
     }
     Ok(client)
 }

@@ -266,6 +266,8 @@ impl Picker<'_> {
             new.extend((!is_nested && !is_behind_link).then(|| path.as_str().to_owned()));
         }
         outside.extend(git.git.ignored(&new)?);
+        outside
+            .extend(git.git.stand_ins(&new.iter().flat_map(|it| it.parse()).collect::<Vec<_>>())?);
         Ok(outside)
     }
 
