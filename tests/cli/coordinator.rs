@@ -138,7 +138,7 @@ fn a_malformed_frame_ends_only_its_own_connection() {
     let repo = repo();
     repo.mflow("lock a.txt --as a").ok();
     let pid = repo.coordinator_pid();
-    let greeting = "{\"mflow\":1,\"release\":[0,0,0],\"pid\":1}\n";
+    let greeting = "{\"mflow\":2,\"release\":[0,0,0],\"pid\":1}\n";
     let escape = r#"{"blame":{"root":"/","path":"../x","shape":"file"}}"#;
     for frames in [
         "GET / HTTP/1.1\n".to_owned(),

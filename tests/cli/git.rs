@@ -258,10 +258,9 @@ fn lines_keep_their_author_when_another_agent_moves_the_file() {
     a.bash("mv a.txt z.txt").silent();
     assert_eq!(repo.mflow("blame z.txt --json").items()[1]["agent"], "claude:b");
     a.bash("git clean -fd").refused("z.txt");
-    repo.mflow("commit --agent claude:a -m a").exits(4).says("claude:b");
-    repo.mflow("commit --agent claude:b -m b").ok();
-    assert_eq!(git(&repo, "show HEAD:a.txt"), abc_with(&["two"]));
     repo.mflow("commit --agent claude:a -m a").ok();
+    assert_eq!(git(&repo, "show HEAD:z.txt"), ABC);
+    repo.mflow("commit --agent claude:b -m b").ok();
     assert_eq!(git(&repo, "status --porcelain"), "");
 }
 

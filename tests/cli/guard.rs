@@ -30,6 +30,7 @@ fn an_agent_that_works_alone_never_notices_mflow() {
     a.bash("git checkout a.txt; sh ./missing-script; awk 'BEGIN { print 1 > \"made.txt\" }'")
         .silent();
     a.edit("a.txt", "one", "ONE").silent();
+    a.read("made.txt").silent();
     a.write("made.txt", "2\n").silent();
     a.bash("git stash -u && git stash pop && git add -A && git commit -qm work && rm made.txt")
         .silent();
@@ -310,11 +311,11 @@ fn two_agents_running_the_same_command_are_told_apart() {
 }
 
 #[test]
-fn what_after_tool_hooks_do_to_an_edited_file_is_the_agents_own() {
+fn formatting_by_after_tool_hooks_is_the_agents_own() {
     let repo = repo();
     let a = repo.agent("a");
-    a.write("new.txt", "b\na\n").silent();
-    repo.write("new.txt", "sorted\n");
+    a.write("new.txt", "b=a\n").silent();
+    repo.write("new.txt", "b = a\n");
     repo.await_event("edit.external", 1);
     a.event("PostToolBatch");
     a.write("new.txt", "c\n").silent();

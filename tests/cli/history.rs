@@ -117,7 +117,10 @@ fn undo_says_what_it_could_not_cover() {
     repo.write_script(repo.outside("build"), "echo built > out; echo generated > gen.txt");
     repo.agent("a").bash("../build");
     repo.write("a.txt", "a person's\n");
-    repo.mflow("undo --agent claude:a").ok().says("ignored files").says("unknown author to a.txt");
+    repo.mflow("undo --agent claude:a --unsure take")
+        .ok()
+        .says("ignored files")
+        .says("unknown author to a.txt");
     assert!(repo.has("out") && !repo.has("gen.txt"));
 }
 

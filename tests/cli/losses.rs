@@ -27,7 +27,7 @@ fn a_stale_save_is_a_loss_also_if_the_line_stands_elsewhere_or_was_only_deleted(
 }
 
 #[test]
-fn a_save_during_an_agents_command_is_kept_when_the_agent_writes_over_it() {
+fn a_save_during_an_agents_command_is_not_taken_for_its_own() {
     let repo = repo();
     let a = repo.agent("a");
     a.read("a.txt");
@@ -35,10 +35,8 @@ fn a_save_during_an_agents_command_is_kept_when_the_agent_writes_over_it() {
     tests.before().silent();
     repo.write("a.txt", abc_with(&["nine"]));
     tests.finish().silent();
-    a.write("a.txt", &abc_with(&["one"])).silent();
-    assert_eq!(losses(&repo), 1);
-    repo.mflow(&format!("restore {}", last_kept(&repo))).ok();
-    assert_eq!(repo.read("a.txt"), abc_with(&["one", "nine"]));
+    a.write("a.txt", &abc_with(&["one"])).refused("NINE");
+    assert_eq!((losses(&repo), repo.read("a.txt")), (0, abc_with(&["nine"])));
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn a_read_through_the_shell_counts_if_the_output_holds_the_text() {
 }
 
 #[test]
-fn a_script_that_gets_around_a_refusal_is_journaled_attributed_and_restorable() {
+fn a_script_that_gets_around_a_refusal_is_journaled_reported_and_restorable() {
     let repo = repo();
     let (a, b) = (repo.agent("a"), repo.agent("b"));
     repo.write_script(
@@ -87,7 +87,7 @@ fn a_script_that_gets_around_a_refusal_is_journaled_attributed_and_restorable() 
     a.write("a.txt", &abc_with(&["eight"])).refused("TWO");
     a.bash("../overwrite").noted("removed work by claude:b");
 
-    assert_eq!(repo.mflow("log --last 1 --json").items()[0]["agent"], "claude:a");
+    assert_eq!(repo.mflow("log --last 1 --json").items()[0]["candidates"][0], "claude:a");
     let restore = format!("mflow restore {}", repo.events("edit.lost")[0]["change"]);
     b.read("src/app.rs").noted(&restore);
     b.bash(&restore).silent();

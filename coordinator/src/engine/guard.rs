@@ -296,8 +296,11 @@ impl Engine {
         changes.retain(|change| change.time >= began);
         if changes.is_empty() && !self.others_changes(agent, file, ChangeId(0))?.is_empty() {
             changes = self.uncommitted_changes(file)?;
-            changes
-                .retain(|change| change.kind != ChangeKind::Git && change.worker() != Some(agent));
+            // What a person did before the agent began is the state that it was started on.
+            changes.retain(|change| match change.worker() {
+                Some(worker) => worker != agent && !worker.is_person(),
+                None => !change.candidates.is_empty(),
+            });
         }
         let Some(oldest) = changes.last() else {
             return self.examine_shared_identity(attempt, view);

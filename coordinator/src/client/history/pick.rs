@@ -165,10 +165,9 @@ impl Picker<'_> {
             }
             let effect: Reversal = steps.iter().map(Step::effect).collect();
             let is_plain = !moved.contains(path) && steps.iter().all(|step| !step.whole.is_empty());
-            let passed = steps
-                .iter()
-                .flat_map(|step| [step.change.before, step.change.after])
-                .collect::<Vec<_>>();
+            // A version that also holds someone else's change is not one that the commit goes beyond.
+            let leading = file.pending.iter().take_while(|it| choice.takes(selected, &it.change));
+            let passed: Vec<_> = leading.map(|it| it.change.after).collect();
             match file.left_by(&effect).filter(|_| is_plain) {
                 Some(change) => known.push(change),
                 None => replayed.extend(steps),

@@ -213,7 +213,7 @@ impl Engine {
     }
 
     /// The harness says that the agent's after-tool hooks have only just finished, so formatting
-    /// of the edited files since the edit is their work, even if no such hooks were known.
+    /// of the edited files since the edit is their work, and any other change may be.
     pub(super) fn claim_trail(&mut self, agent: &AgentId) -> Result<()> {
         let trail = self.agents.get(agent).and_then(|state| state.trail.clone());
         for trail in trail.iter().filter(|trail| self.now < trail.until).collect::<Vec<_>>() {
@@ -222,11 +222,16 @@ impl Engine {
                 for change in self.store.history(file, trail.after, limits::PAGE)?.changes {
                     let is_free =
                         change.is_unsure() && change.candidates.iter().all(|other| other == agent);
-                    if is_free
-                        && crate::history::is_only_layout(&change, &|it| self.store.content(it))?
-                    {
-                        self.store.reattribute(&change, &hook_author(agent, &trail.call))?;
+                    if !is_free {
+                        continue;
                     }
+                    let author = match crate::history::is_only_layout(&change, &|it| {
+                        self.store.content(it)
+                    })? {
+                        true => hook_author(agent, &trail.call),
+                        false => Author::unsure(vec![agent.clone()]),
+                    };
+                    self.store.reattribute(&change, &author)?;
                 }
             }
         }
