@@ -138,16 +138,22 @@ impl Reversal {
     pub fn is_empty(&self) -> bool {
         self.undoes.is_empty() && self.redoes.is_empty()
     }
+
+    /// How much more often each change is redone than undone.
+    pub fn count(reversals: impl IntoIterator<Item = Self>) -> BTreeMap<ChangeId, i64> {
+        let mut net = BTreeMap::new();
+        for Self { undoes, redoes } in reversals {
+            undoes.into_iter().for_each(|id| *net.entry(id).or_default() -= 1);
+            redoes.into_iter().for_each(|id| *net.entry(id).or_default() += 1);
+        }
+        net
+    }
 }
 
 /// One after another. A change that is undone and then redone is in neither list.
 impl FromIterator<Reversal> for Reversal {
     fn from_iter<I: IntoIterator<Item = Self>>(reversals: I) -> Self {
-        let mut net = BTreeMap::<_, i64>::new();
-        for Self { undoes, redoes } in reversals {
-            undoes.into_iter().for_each(|id| *net.entry(id).or_default() -= 1);
-            redoes.into_iter().for_each(|id| *net.entry(id).or_default() += 1);
-        }
+        let net = Self::count(reversals);
         let with_sign = |sign| {
             net.iter().filter(|(_, count)| count.signum() == sign).map(|(id, _)| *id).collect()
         };

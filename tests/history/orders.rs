@@ -30,7 +30,6 @@ struct Step {
 struct Work {
     agent: Option<&'static str>,
     steps: Vec<Step>,
-    is_formatting: bool,
     is_committed: bool,
 }
 
@@ -50,6 +49,7 @@ struct World {
     works: Vec<Work>,
     /// Going back to one of these by hand is an undo, which the oracle wouldn't know.
     versions: BTreeSet<(String, Option<File>)>,
+    has_formatting: bool,
     last_change: u64,
     trace: Vec<String>,
 }
@@ -77,6 +77,7 @@ impl World {
             head,
             works: Vec::new(),
             versions: BTreeSet::new(),
+            has_formatting: false,
             last_change: 0,
             trace,
         }
@@ -119,9 +120,9 @@ impl World {
         edit.make(&self.repo, agent.map(|name| self.repo.agent(name)).as_ref(), self.setup);
         let step = self.record();
         assert_eq!(step.after, result);
-        let is_formatting =
+        self.has_formatting |=
             files::map(&step.before, without_layout) == files::map(&result, without_layout);
-        self.works.push(Work { agent, steps: vec![step], is_formatting, is_committed: false });
+        self.works.push(Work { agent, steps: vec![step], is_committed: false });
     }
 
     fn mflow(&mut self, words: &str) -> Run {
@@ -139,9 +140,9 @@ impl World {
         changes: &[[&Files; 2]],
     ) {
         // Formatting goes with the lines that it formats, which git doesn't know.
-        let has_formatting = self.works.iter().any(|work| work.is_formatting);
-        let plain =
-            |it: &Files| if has_formatting { files::map(it, without_layout) } else { it.clone() };
+        let plain = |it: &Files| {
+            if self.has_formatting { files::map(it, without_layout) } else { it.clone() }
+        };
         let clean: Vec<_> = gits.iter().flatten().map(plain).collect();
         if run.status != 0 {
             assert_eq!(old, new, "a refusal changed something");
@@ -183,6 +184,9 @@ impl World {
         let step = self.record();
         if !step.numbers.is_empty() {
             self.works[index].steps.push(step);
+        } else if run.status == 0 {
+            // Nothing of it was left to take out, and there is no undo to redo.
+            self.works.remove(index);
         }
     }
 
@@ -232,7 +236,7 @@ impl Drop for World {
 }
 
 fn without_layout(text: &str) -> String {
-    text.replace(" = ", "=")
+    text.replace(" = ", "=").split_inclusive('\n').filter(|line| *line != "\n").collect()
 }
 
 fn check(setup: Setup) {

@@ -281,12 +281,13 @@ impl Engine {
         let head = self.host.head(self.trees.root(file.tree));
         let new =
             NewChange { time, file, author, turn, before, after, modes: *modes, head, reversal };
-        let change = self.store.add_change(new)?;
+        let mut change = self.store.add_change(new)?;
         if !change.kind.is_applied() {
             return Ok(change);
         }
         self.store
             .set_head(file, Head { version: change.after, mode: modes[1], seen: self.now })?;
+        self.store.recognise_move(file.tree, &mut change)?;
         let (kind, reason) = match change.kind {
             ChangeKind::External => (EventKind::EditExternal, Some("its author is unknown")),
             ChangeKind::Git if change.agent.is_none() => (EventKind::EditExternal, Some("git")),

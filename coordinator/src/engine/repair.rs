@@ -34,10 +34,18 @@ pub struct Debt {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Parties {
     victims: BTreeSet<Option<AgentId>>,
+    /// Whose the unsure ones among those lines may be.
+    #[serde(default)]
+    candidates: BTreeSet<AgentId>,
     writer: Option<AgentId>,
 }
 
 impl Parties {
+    fn add_victims(&mut self, missed: &[Change]) {
+        self.victims.extend(missed.iter().map(|change| change.agent.clone()));
+        self.candidates.extend(missed.iter().flat_map(|change| change.candidates.clone()));
+    }
+
     fn known(&self) -> impl Iterator<Item = &AgentId> {
         self.victims.iter().chain([&self.writer]).flatten()
     }
@@ -78,7 +86,7 @@ impl Engine {
             late.unwrap_or_else(|| Late { from: before.clone(), missed: Vec::new() });
         let mut parties = self.debts.get(file).map(|debt| debt.parties.clone()).unwrap_or_default();
         if !missed.is_empty() {
-            parties.victims.extend(missed.into_iter().map(|change| change.agent));
+            parties.add_victims(&missed);
             parties.writer = writer.cloned();
         }
         self.owe(file, parties, from, after, owed)
@@ -110,7 +118,7 @@ impl Engine {
                 return Ok(());
             }
             (Some(_), _) => {
-                parties.victims.extend(missed.iter().map(|change| change.agent.clone()));
+                parties.add_victims(missed);
                 parties.writer = Some(key.agent.clone());
                 last_missed.after
             }
@@ -235,7 +243,12 @@ impl Engine {
 
     /// Keeps in the journal what can't go back into the file.
     fn bury(&mut self, file: &File, parties: &Parties, from: Content, to: Content) -> Result<()> {
-        let loss = Loss { victims: parties.victims.clone(), candidates: BTreeSet::new(), from, to };
+        let loss = Loss {
+            victims: parties.victims.clone(),
+            candidates: parties.candidates.clone(),
+            from,
+            to,
+        };
         self.report_loss(file, parties.writer.as_ref(), &[], &loss)
     }
 

@@ -181,8 +181,12 @@ impl<'a, T: Target> Replay<'a, T> {
     /// The inner error is the file that has a conflict.
     fn apply(&mut self, turn: &Turn<'a>) -> Result<Result<(), RepoPath>> {
         let (mut from, mut to) = (turn.from, turn.to);
-        if from == to && turn.versions.iter().all(Option::is_some) {
+        if from == to && turn.versions[0].is_some() {
             from = self.locate(from, turn.steps[0].change.id)?;
+            // As in git, a deletion doesn't follow a file that someone has renamed.
+            if from != to && turn.versions[1].is_none() {
+                return Ok(Err(from.clone()));
+            }
             to = from;
         }
         let (base, theirs) =

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result, Reversal};
+use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Move, Result, Reversal};
 
 use super::uncommitted::find;
 use super::{Blame, Load, Pending, is_executable};
@@ -66,6 +66,7 @@ pub fn is_only_layout(change: &Change, load: Load<'_>) -> Result<bool> {
 pub fn steps(
     history: &FileHistory,
     pending: &[Pending],
+    moves: &[Move],
     is_chosen: impl Fn(&Change) -> bool,
     purpose: Purpose,
     load: Load<'_>,
@@ -88,6 +89,9 @@ pub fn steps(
 
     let chosen: BTreeMap<_, _> =
         all.iter().map(|it| (it.change.id, is_chosen(&it.change))).collect();
+    // Whoever renames a file doesn't write its lines.
+    let is_author =
+        |id: &ChangeId| chosen.contains_key(id) && moves.iter().all(|it| it.to.id != *id);
     let oldest = pending[0].change.id;
     let changes = &history.changes[history.changes.partition_point(|it| it.id < oldest)..];
     let (mut blame, mut followed, mut steps) = (None, 0, Vec::new());
@@ -113,11 +117,19 @@ pub fn steps(
             blame.follow(change, load)?;
             followed += 1;
         }
-        let (mut taken, mut left) = (Vec::new(), Vec::new());
+        let is_layout = is_only_layout(&step.change, load)?;
+        let (old, new, mut taken, mut left) =
+            (before.lines(), after.lines(), Vec::new(), Vec::new());
         for stretch in stretches {
-            let owners = owners_of(&stretch, &blame.owners).filter(|id| chosen.contains_key(id));
+            let owners = owners_of(&stretch, &blame.owners).filter(is_author);
             let mut owners: Vec<_> = owners.collect();
-            if step.change.is_unsure() && is_return(&stretch, &after, &owners, changes, load)? {
+            // Among other edits, a blank line is more likely a person's than a formatter's.
+            let is_spacing = !is_layout
+                && is_blank(&old[stretch.before.clone()])
+                && is_blank(&new[stretch.after.clone()]);
+            if step.change.is_unsure()
+                && (is_spacing || is_return(&stretch, &after, &owners, changes, load)?)
+            {
                 owners.clear();
             }
             let is_taken = match purpose {
@@ -128,7 +140,6 @@ pub fn steps(
             };
             if is_taken { &mut taken } else { &mut left }.push(stretch);
         }
-        let is_layout = is_only_layout(&step.change, load)?;
         let part = match is_own {
             true => splice(&after, &before, left.iter().map(|it| (&it.after, &it.before))),
             false => splice(&before, &after, taken.iter().map(|it| (&it.before, &it.after))),
@@ -145,6 +156,10 @@ pub fn steps(
         }
     }
     Ok(steps)
+}
+
+fn is_blank(lines: &[&[u8]]) -> bool {
+    lines.iter().all(|line| line.trim_ascii().is_empty())
 }
 
 /// The changes that wrote a stretch's lines or, where it only adds some, those around it.

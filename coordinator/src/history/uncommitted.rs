@@ -38,6 +38,8 @@ pub struct Uncommitted<'a> {
     /// The committed file as it once was on disk, if it ever was.
     pub base: Option<Version>,
     anchor: Anchor,
+    /// How much more often this file's own changes put each change in than take it out.
+    counts: BTreeMap<ChangeId, i64>,
 }
 
 impl<'a> Uncommitted<'a> {
@@ -131,8 +133,9 @@ impl<'a> Uncommitted<'a> {
             effects.push(effect(changes, change));
         }
         let Reversal { undoes, redoes } = anchor.except.clone();
-        let net: Reversal =
-            effects.into_iter().chain([Reversal { undoes: redoes, redoes: undoes }]).collect();
+        effects.push(Reversal { undoes: redoes, redoes: undoes });
+        let counts = Reversal::count(effects.iter().cloned());
+        let net: Reversal = effects.into_iter().collect();
 
         let present = net.redoes.iter().filter_map(|id| find(changes, *id));
         // One that was undone under the file's later name has only its mark to show for it.
@@ -149,7 +152,42 @@ impl<'a> Uncommitted<'a> {
             pending.push(Pending { change, reverses: Some(undone.id) });
         }
         pending.sort_by_key(|it| it.change.id);
-        Self { history, pending, base: None, anchor }
+        Self { history, pending, base: None, anchor, counts }
+    }
+
+    /// A change can be undone or redone under a later name of its file. This counts those too.
+    pub fn follow_renames(files: &mut [Self]) {
+        let mut abroad = BTreeMap::<ChangeId, Vec<(usize, ChangeId, i64)>>::new();
+        for (index, file) in files.iter().enumerate() {
+            for Pending { change, .. } in file.pending.iter().filter(|it| it.reverses.is_none()) {
+                for (id, sign) in Reversal::count([change.reversal.clone()]) {
+                    abroad.entry(id).or_default().push((index, change.id, sign));
+                }
+            }
+        }
+        let (mut spent, mut needed) = (BTreeSet::new(), BTreeSet::new());
+        for (id, reversals) in abroad {
+            let home =
+                files.iter_mut().find_map(|file| Some((find(&file.history.changes, id)?, file)));
+            let Some((original, home)) = home else { continue };
+            let own = home.counts.get(&id).copied().unwrap_or(0);
+            let net = own + reversals.iter().map(|(.., sign)| sign).sum::<i64>();
+            home.pending.retain(|it| it.change.id != id && (net < 0 || it.reverses != Some(id)));
+            if net > 0 {
+                home.pending.push(Pending::plain(original));
+                home.pending.sort_by_key(|it| it.change.id);
+            }
+            spent.extend(reversals.iter().map(|(index, id, _)| (*index, *id)));
+            needed.extend(
+                reversals
+                    .last()
+                    .filter(|_| net < 0 && own >= 0)
+                    .map(|(index, id, _)| (*index, *id)),
+            );
+        }
+        for (index, id) in spent.difference(&needed) {
+            files[*index].pending.retain(|it| it.change.id != *id);
+        }
     }
 
     /// The latest change after which the file had the commit's changes and `taken`, and no others.
@@ -160,6 +198,15 @@ impl<'a> Uncommitted<'a> {
         let (changes, mut found) = (&self.history.changes, None);
         for change in changes.iter().filter(|change| change.id > self.anchor.through) {
             let Reversal { undoes, redoes } = effect(changes, change);
+            // A file that comes back from another name may bring changes that aren't counted here.
+            let mut undone = undoes.iter().filter_map(|id| find(changes, *id));
+            let mut redone = redoes.iter().filter_map(|id| find(changes, *id));
+            if change.before.is_none()
+                && (undone.any(|it| it.after.is_none() && it.before != change.after)
+                    || redone.any(|it| it.before.is_none() && it.after != change.after))
+            {
+                break;
+            }
             for id in undoes.into_iter().chain(redoes) {
                 if !differing.remove(&id) {
                     differing.insert(id);

@@ -1,6 +1,6 @@
 //! Finds the deletion and the creation that together renamed a file.
 
-use mflow_protocol::{Change, Move, Result, Timestamp};
+use mflow_protocol::{Change, Move, Result, Reversal, Timestamp};
 use rusqlite::params;
 
 use super::changes::{COLUMNS, KEPT, read_change};
@@ -18,8 +18,37 @@ impl Store {
         )? == 1)
     }
 
+    /// A new file that is renamed looks at first like one that was thrown away. If `half` completes
+    /// such a move, this makes the deletion a change of its own again.
+    pub fn recognise_move(&self, tree: u32, half: &mut Change) -> Result<()> {
+        let sql = "SELECT 1 FROM changes WHERE id BETWEEN ?1 - 64 AND ?1
+            AND +after IS NULL AND +kind = 'external' AND reversal IS NOT NULL";
+        if (half.before.is_none() || half.after.is_none())
+            && self.number(sql, [half.id.0])? == 1
+            && let Some(Move { from, to }) = self.move_of(tree, half)?
+            && from.is_unsure()
+            && !from.reversal.is_empty()
+            && to.reversal.is_empty()
+            && self.head(&File { tree, path: to.path })?.is_some_and(|it| it.version == to.after)
+        {
+            self.apply_reversal(&from.inverse())?;
+            self.write("UPDATE changes SET reversal = NULL WHERE id = ?1", [from.id.0])?;
+            half.reversal = Reversal::default();
+        }
+        Ok(())
+    }
+
     /// The move that `change` is one half of.
     pub fn move_of(&self, tree: u32, change: &Change) -> Result<Option<Move>> {
+        let Some(other) = self.likeliest_half(tree, change)? else { return Ok(None) };
+        let is_mutual = self.likeliest_half(tree, &other)?.is_some_and(|it| it.id == change.id);
+        Ok(is_mutual.then(|| match change.after {
+            None => Move { from: change.clone(), to: other },
+            Some(_) => Move { from: other, to: change.clone() },
+        }))
+    }
+
+    fn likeliest_half(&self, tree: u32, change: &Change) -> Result<Option<Change>> {
         let (version, missing, present) = match (change.before, change.after) {
             (None, Some(version)) => (version, "after", "before"),
             (Some(version), None) => (version, "before", "after"),
@@ -33,12 +62,16 @@ impl Store {
             "SELECT {COLUMNS} FROM changes WHERE {missing} IS NULL AND +tree = ?1 AND NOT {KEPT}
              AND +path != ?2 AND abs(time - ?3) < 60000"
         );
-        // Of several copies, the one that kept its name is likeliest.
+        // Of several copies, one of the same call is likeliest, then one that kept its name. An
+        // arrival is journaled before the deletion that goes with it.
+        let order = if change.after.is_none() { "id" } else { "-id" };
         let same = format!(
-            "{other_half} AND {present} = ?5 ORDER BY substr(path, -length(?6)) != ?6, abs(id - ?4) LIMIT 1"
+            "{other_half} AND {present} = ?5
+             ORDER BY call IS NOT ?7, substr(path, -length(?6)) != ?6, abs(id - ?4), {order} LIMIT 1"
         );
         let name = path.rsplit('/').next();
-        let values = params![tree, path, change.time.0, id, to_blob(Some(version)), name];
+        let values =
+            params![tree, path, change.time.0, id, to_blob(Some(version)), name, change.call];
         let mut other = self.row(&same, values, read_change)?;
         if other.is_none() {
             let nearby = format!(
@@ -57,9 +90,6 @@ impl Store {
                 }
             }
         }
-        Ok(other.map(|other| match change.after {
-            None => Move { from: change.clone(), to: other },
-            Some(_) => Move { from: other, to: change.clone() },
-        }))
+        Ok(other)
     }
 }

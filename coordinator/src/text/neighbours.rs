@@ -1,5 +1,7 @@
 //! Joins changes to neighbouring lines, which git calls a conflict. It never drops or invents a line.
 
+use std::collections::HashSet;
+
 use bstr::ByteSlice;
 
 use super::{Content, Hunk, hunks, lines};
@@ -44,7 +46,22 @@ pub fn merge_neighbours(
         })
         .collect();
     edits.sort_by_key(|edit| (edit.hunk.before.start, edit.hunk.before.end));
-    edits.dedup_by(|a, b| a.hunk.before == b.hunk.before && a.lines == b.lines);
+    let is_same = |a: &Edit<'_>, b: &Edit<'_>| a.hunk.before == b.hunk.before && a.lines == b.lines;
+    // One side only moves a line that the other takes out, so joining them would bring it back.
+    let shared = edits.windows(2).filter(|pair| is_same(&pair[0], &pair[1]));
+    let gone: HashSet<_> = shared
+        .flat_map(|pair| {
+            base[pair[0].hunk.before.clone()].iter().filter(|line| !pair[0].lines.contains(line))
+        })
+        .collect();
+    if edits
+        .iter()
+        .flat_map(|edit| edit.lines)
+        .any(|line| gone.contains(line) && !line.trim_ascii().is_empty())
+    {
+        return None;
+    }
+    edits.dedup_by(|a, b| is_same(a, b));
     for at in 1..edits.len() {
         let (first, second) = (&edits[at - 1], &edits[at]);
         if second.hunk.before.start < first.hunk.before.end || is_orphaned(&base, first, second) {
@@ -154,6 +171,7 @@ mod tests {
         assert_eq!(merged("abc", "xbc", "ayc", "").as_deref(), Some("xyc"));
         assert_eq!(merged("abc", "axc", "axyc", ""), None);
         assert_eq!(merged("abcd", "ad", "abxcd", ""), None);
+        assert_eq!(merged("axbcd", "abcd", "abcdx", ""), None);
     }
 
     #[test]

@@ -13,16 +13,35 @@ use rand::seq::IndexedRandom;
 
 use mflow_testkit::disk::{Disk, root};
 
+use crate::command::Command;
 use crate::world::{FILES, Options};
 
 #[derive(Default)]
 pub struct Ledger {
-    /// Each line that an agent was told is written, with its file and author.
-    pub written: BTreeMap<String, (&'static str, AgentId)>,
+    /// Each line that an agent was told is written, with its author.
+    pub written: BTreeMap<String, AgentId>,
     /// Lines that an agent replaced after seeing them.
     pub replaced: BTreeSet<String>,
+    /// All that each agent has read.
+    pub seen: BTreeMap<AgentId, String>,
+    /// Lines that an agent's command put in a file, its own or ones that it had seen and moved.
+    pub placed: BTreeSet<(AgentId, String)>,
+    /// How many shell commands have run.
+    pub commands: usize,
     /// Refusals and notes.
     pub told: Vec<(AgentId, String)>,
+}
+
+impl Ledger {
+    /// Those that the agent has written, read or been shown.
+    pub fn known_lines(&self, agent: &AgentId, text: &str) -> Vec<String> {
+        let told = self.told.iter().filter(|(to, _)| to == agent).map(|(_, text)| text);
+        let is_known = |line: &&str| {
+            self.written.get(*line) == Some(agent)
+                || told.clone().chain(self.seen.get(agent)).any(|it| it.contains(*line))
+        };
+        text.split_inclusive('\n').filter(is_known).map(String::from).collect()
+    }
 }
 
 /// In `file`, `old` becomes `new`, which holds the new `line`.
@@ -39,6 +58,7 @@ enum State {
     Thinking,
     Reading(&'static str),
     Writing(Edit),
+    Running(Command),
     /// The tool has run, and its after-hook hasn't.
     Ran(Outcome),
 }
@@ -53,7 +73,7 @@ pub struct Actor {
     copies: BTreeMap<&'static str, String>,
 }
 
-fn place(file: &str) -> Place {
+pub fn place(file: &str) -> Place {
     Place { root: root(), path: file.parse().unwrap(), shape: Shape::File }
 }
 
@@ -109,11 +129,13 @@ impl Actor {
             State::Thinking => self.end(Outcome::Unknown),
             State::Reading(file) => {
                 self.copies.insert(file, disk.text(file));
+                ledger.seen.entry(self.id.clone()).or_default().push_str(&disk.text(file));
                 self.state = State::Ran(Outcome::Done);
             }
             // A person says no, which sends no event.
             State::Writing(_) if rng.random_bool(0.05) => {}
             State::Writing(edit) => self.state = State::Ran(self.write(edit, disk, ledger)),
+            State::Running(command) => self.state = State::Ran(command.run(&self.id, disk, ledger)),
             State::Ran(Outcome::Failed) if rng.random() => {}
             State::Ran(outcome) => self.end(outcome),
         }
@@ -135,10 +157,14 @@ impl Actor {
         else {
             return Outcome::Failed;
         };
+        let is_own = |line: &String| {
+            ledger.placed.contains(&(self.id.clone(), line.clone())) && !content.contains(line)
+        };
+        ledger.replaced.extend(current.split_inclusive('\n').map(String::from).filter(is_own));
         disk.put(file, content);
         self.copies.entry(file).and_modify(|copy| *copy = copy.replacen(&old, &new, 1));
         ledger.replaced.extend((!new.contains(&old)).then_some(old));
-        ledger.written.insert(line, (file, self.id.clone()));
+        ledger.written.insert(line, self.id.clone());
         Outcome::Done
     }
 
@@ -159,20 +185,31 @@ impl Actor {
                 );
                 Request::Lock(LockRequest { deadline: Some(now + Duration::from_secs(6)), ..lock })
             }
+            (17..32, _) if self.options.has_commands => {
+                let command = Command::random(
+                    file,
+                    format!("{file}_by_{}_{}.\n", self.index, self.calls),
+                    rng,
+                );
+                let call = command.call(self.calls.to_string());
+                self.state = State::Running(command);
+                Request::Begin { agent: self.agent(), call, deadline: now + limits::HOOK_WAIT }
+            }
             (17..50, _) | (_, None) => {
                 self.state = State::Reading(file);
                 self.begin(file, Intent::Read(Lines::ALL), now)
             }
             (_, Some(copy)) => {
-                let old = (*copy.split_inclusive('\n').collect::<Vec<_>>().choose(rng).unwrap())
-                    .to_owned();
+                let lines: Vec<_> = copy.split_inclusive('\n').collect();
+                let old = (*lines.choose(rng).unwrap_or(&"")).to_owned();
                 let line = format!("{file}_by_{}_{}.\n", self.index, self.calls);
                 let new = if self.options.rewrites && rng.random_bool(0.3) {
                     line.clone()
                 } else {
                     format!("{old}{line}")
                 };
-                let content = rng.random_bool(0.6).then(|| copy.replacen(&old, &new, 1));
+                let content =
+                    (rng.random_bool(0.6) || old.is_empty()).then(|| copy.replacen(&old, &new, 1));
                 let intent = match &content {
                     _ if !self.options.is_guarded => Intent::Amend,
                     Some(_) => Intent::Replace(content.clone()),

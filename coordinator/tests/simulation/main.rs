@@ -4,13 +4,15 @@
 //! coordinator crashes. A seed replays a run; `MFLOW_SEEDS=FROM..TO` chooses the seeds.
 
 mod actor;
+mod command;
 mod promises;
 mod world;
 
 use mflow_testkit::seeds;
 use world::{Options, World};
 
-const CROWD: Options = Options { agents: 5, rewrites: false, is_guarded: true };
+const CROWD: Options =
+    Options { agents: 5, rewrites: false, is_guarded: true, has_commands: false };
 
 fn run_all(options: Options) -> Vec<World> {
     let run = |seed| {
@@ -50,6 +52,12 @@ fn added_lines_are_never_lost_or_doubled() {
 #[test]
 fn a_rewritten_line_is_in_the_file_or_kept_and_reported() {
     run_all(Options { rewrites: true, ..CROWD });
+}
+
+#[test]
+fn shell_calls_deletions_and_moves_lose_nothing_silently_and_get_no_wrong_author() {
+    let worlds = run_all(Options { rewrites: true, has_commands: true, ..CROWD });
+    assert!(worlds.iter().any(|world| world.ledger.commands > 0));
 }
 
 #[test]

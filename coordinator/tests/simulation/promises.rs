@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use mflow_protocol::{EventData, EventKind, LeaseKind, Reply, Request, limits};
+use mflow_protocol::{
+    ChangeKind, EventData, EventKind, LeaseKind, Reply, Request, Selection, limits,
+};
+use mflow_testkit::disk::root;
 
-use crate::world::World;
+use crate::world::{FILES, World};
 
 pub fn check(world: &mut World) -> Result<(), String> {
     no_silent_lost_edit(world)?;
+    no_wrong_author(world)?;
     one_holder_per_path(world)?;
     unnoticed_when_alone(world)?;
     every_wait_ends(world)
@@ -21,19 +25,44 @@ fn no_silent_lost_edit(world: &mut World) -> Result<(), String> {
         .filter_map(|event| event.data.change);
     let losses: Vec<_> = losses.collect();
     let buried: Vec<_> = losses.into_iter().map(|id| (id, world.ask(Request::Show(id)))).collect();
-    for (line, (file, author)) in &world.ledger.written {
+    for (line, author) in &world.ledger.written {
         let is_kept_and_told = |(id, kept): &(_, Reply)| {
             let is_told = world.ledger.told.iter().any(|(agent, text)| {
                 agent == author && text.contains(&format!("mflow restore {id}"))
             });
             is_told && matches!(kept, Reply::Text(text) if text.contains(line))
         };
-        match world.disk.text(file).matches(line).count() {
+        match FILES
+            .map(|file| world.disk.text(file).matches(line).count())
+            .into_iter()
+            .max()
+            .unwrap()
+        {
             1 => {}
             0 if world.ledger.replaced.contains(line) => {}
             0 if world.options.rewrites && buried.iter().any(is_kept_and_told) => {}
             0 => return Err(format!("{line:?} was lost")),
             _ => return Err(format!("{line:?} was doubled")),
+        }
+    }
+    Ok(())
+}
+
+/// The change in which a line first shows is its author's, or unsure.
+fn no_wrong_author(world: &mut World) -> Result<(), String> {
+    let Reply::Changes(changes) = world.ask(Request::Log(Selection::all(root()))) else { panic!() };
+    let mut unplaced = world.ledger.written.clone();
+    for change in changes.iter().rev() {
+        let Reply::Content(text) = world.ask(Request::Content(change.after)) else { panic!() };
+        for line in text.unwrap_or_default().split_inclusive('\n') {
+            // An agent can read a line that is gone before the journal has it, and write it again.
+            let has_read = |agent| world.ledger.seen.get(agent).is_some_and(|it| it.contains(line));
+            if let Some(author) = unplaced.remove(line)
+                && change.kind != ChangeKind::Repair
+                && change.agent.as_ref().is_some_and(|agent| *agent != author && !has_read(agent))
+            {
+                return Err(format!("{line:?} was put down to someone else: {change:?}"));
+            }
         }
     }
     Ok(())

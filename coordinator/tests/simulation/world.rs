@@ -21,6 +21,8 @@ pub struct Options {
     pub rewrites: bool,
     /// Without the guard, agents declare every write as one that builds on the file.
     pub is_guarded: bool,
+    /// Agents also run scripts, and append to, delete and move files from the shell.
+    pub has_commands: bool,
 }
 
 pub struct World {
@@ -117,6 +119,7 @@ impl World {
     fn act(&mut self, index: usize, may_start: bool) {
         let actor = &mut self.actors[index];
         if actor.pending.is_none() {
+            let commands = self.ledger.commands;
             actor.act(&mut self.rng, &self.disk, &mut self.ledger, self.now, may_start);
             self.trace.push(format!(
                 "{} {:?}\n    {:?}",
@@ -125,6 +128,10 @@ impl World {
                 self.disk.texts()
             ));
             self.send(index);
+            // What a command writes can be kept only if the watcher sees it before it is gone.
+            if let (true, now) = (self.ledger.commands > commands, self.now) {
+                while self.engine().work(now).unwrap() {}
+            }
         }
     }
 

@@ -134,10 +134,13 @@ impl Picker<'_> {
     pub fn pick(&self, git: &mut Reader) -> Result<Pick> {
         let Self { choice, selected, commit, load, .. } = *self;
         let outside = self.outside_git(git)?;
-        let mut uncommitted = BTreeMap::new();
-        for history in selected.files.iter().filter(|it| !outside.contains(&it.path)) {
-            uncommitted.insert(&history.path, Uncommitted::find(history, commit, git, load)?);
-        }
+        let inside = selected.files.iter().filter(|it| !outside.contains(&it.path));
+        let mut files = inside
+            .map(|it| Uncommitted::find(it, commit, git, load))
+            .collect::<Result<Vec<_>>>()?;
+        Uncommitted::follow_renames(&mut files);
+        let uncommitted: BTreeMap<_, _> =
+            files.into_iter().map(|it| (&it.history.path, it)).collect();
         choice.check_decided(selected, uncommitted.values().flat_map(|it| &it.pending), load)?;
 
         let moved: BTreeSet<_> =
@@ -147,6 +150,7 @@ impl Picker<'_> {
             let steps = steps(
                 file.history,
                 &file.pending,
+                &selected.moves,
                 |it| choice.takes(selected, it),
                 Purpose::Commit,
                 load,

@@ -42,19 +42,31 @@ impl Chosen {
             .map(|git| git.resolve("HEAD"))
             .transpose()?
             .flatten();
-        let mut files = Vec::new();
+        let mut uncommitted = Vec::new();
         for history in &selected.files {
-            let unsettled = history.changes.iter().filter(|change| !change.settled);
-            let mut pending = match &mut git {
-                _ if is_by_position => unsettled.map(Pending::plain).collect(),
+            uncommitted.push(match &mut git {
                 // An agent is sent here in place of `git reset --hard`, which stops at the last commit.
-                Some(git) if !is_turn => {
-                    Uncommitted::find(history, head.as_deref(), git, load)?.pending
+                Some(git) if !is_by_position && !is_turn => {
+                    Uncommitted::find(history, head.as_deref(), git, load)?
                 }
-                _ => Uncommitted::all(history).pending,
-            };
-            // Picked by author or path, an undo stays, or a second would bring back what the first took out.
-            pending.retain(|it| is_by_position || it.change.kind != ChangeKind::Undo);
+                _ => Uncommitted::all(history),
+            });
+        }
+        Uncommitted::follow_renames(&mut uncommitted);
+        let mut files = Vec::new();
+        for Uncommitted { history, mut pending, .. } in uncommitted {
+            match is_by_position {
+                true => {
+                    pending = history
+                        .changes
+                        .iter()
+                        .filter(|it| !it.settled)
+                        .map(Pending::plain)
+                        .collect()
+                }
+                // Picked by author or path, an undo stays, or a second would bring back what the first took out.
+                false => pending.retain(|it| it.change.kind != ChangeKind::Undo),
+            }
             files.push((history, pending));
         }
         choice.check_decided(selected, files.iter().flat_map(|(_, pending)| pending), load)?;
@@ -63,7 +75,7 @@ impl Chosen {
         let mut chosen = Self { steps: Vec::new(), left: Vec::new(), spared: Vec::new() };
         for (history, pending) in files {
             let takes = |change: &Change| choice.takes(selected, change);
-            chosen.steps.extend(steps(history, &pending, takes, purpose, load)?);
+            chosen.steps.extend(steps(history, &pending, &selected.moves, takes, purpose, load)?);
             let open: BTreeSet<_> = pending.iter().map(|it| it.change.id).collect();
             let is_spared = |it: &&Change| {
                 let is_gone = it.settled || !it.reversal.is_empty();
