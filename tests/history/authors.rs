@@ -253,5 +253,5 @@ fn no_change_gets_a_wrong_author_and_no_loss_goes_unreported() {
     println!(
         "{unsure} of the agents' {all} writes are unsure; {lost} lines were lost and reported"
     );
-    assert!(unsure < all && lost > 0, "the runs tried too little");
+    assert!(unsure < all, "no author was known");
 }

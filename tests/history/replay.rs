@@ -14,6 +14,7 @@ struct Replay {
     oracle: Oracle,
     last_change: u64,
     tally: Tally,
+    trace: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -122,6 +123,7 @@ impl Replay {
     }
 
     fn judge(&mut self, what: &str, status: i32, [old, new]: [&str; 2], gits: Option<String>) {
+        self.trace.push(format!("{what}; git has {gits:?}"));
         match gits {
             Some(tree) if tree == old => assert_eq!(new, old, "{what}"),
             Some(tree) => assert_eq!((status, new), (0, &*tree), "{what}"),
@@ -200,7 +202,9 @@ impl Replay {
             news(&self.repo, &mut self.last_change);
             self.tally.made_by_hand += 1;
         }
-        assert_eq!(self.tree("HEAD"), self.tree(commits[done - 1]), "after {commits:?}");
+        let left = word(&self.repo, &format!("git diff HEAD {}", commits[done - 1]));
+        assert!(left.is_empty(), "{}\n{left}", self.trace.join("\n"));
+        self.trace.clear();
         self.tally.commits += done;
         done
     }
@@ -218,8 +222,13 @@ fn a_real_history_comes_out_the_same() {
     let all: Vec<_> = listing.lines().collect();
     repo.sh(&format!("git checkout -q -B replay {}", all[0])).ok();
 
-    let mut replay =
-        Replay { repo: repo.activated(), oracle, last_change: 0, tally: Tally::default() };
+    let mut replay = Replay {
+        repo: repo.activated(),
+        oracle,
+        last_change: 0,
+        tally: Tally::default(),
+        trace: Vec::new(),
+    };
     let (mut rng, mut rest) = (ChaCha8Rng::seed_from_u64(1), &all[1..]);
     assert!(!rest.is_empty(), "{source} has no history");
     while !rest.is_empty() {

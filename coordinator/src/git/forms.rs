@@ -195,6 +195,15 @@ impl Reader {
         if size.is_none() || has_size(&blob) {
             return Ok(blob);
         }
+        // An editor may have saved it with CRLF where a checkout gives LF.
+        let is_converted = self.conversion(&entry.path)?.is_of_line_ends();
+        let with_crlf = blob
+            .text()
+            .filter(|_| is_converted)
+            .map(|text| Content::new(text.replace("\n", "\r\n")));
+        if let Some(content) = with_crlf.filter(has_size) {
+            return Ok(content);
+        }
         Ok(Some(self.filtered(entry)?).filter(has_size).unwrap_or(Content::UNKNOWN))
     }
 

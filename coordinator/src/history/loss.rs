@@ -53,7 +53,11 @@ impl Write<'_> {
             (Some(worker), None) if self.candidates.contains(worker) => Risk::Replaced,
             (Some(_), _) => Risk::AnyLine,
             (None, Some(_)) => Risk::Replaced,
-            (None, None) if self.candidates != change.candidates || self.is_contested => {
+            (None, None)
+                if self.candidates != change.candidates
+                    || self.candidates.len() > 1
+                    || self.is_contested =>
+            {
                 Risk::Replaced
             }
             (None, None) if self.candidates.is_empty() => Risk::None,
@@ -210,7 +214,14 @@ fn lost_lines<'a>(
                 block.iter().any(|line| returns(line) && is_unseen(line)) && all.iter().any(is_in)
             })
         };
-        let is_reverted = || merge(&work.after, write.after, &work.before).equals(write.after);
+        let is_reverted = || {
+            let distance = |from: &Content| -> usize {
+                hunks(&from.lines(), &new).iter().map(|it| it.before.len() + it.after.len()).sum()
+            };
+            merge(&work.after, write.after, &work.before).equals(write.after)
+                || (!work.before.lines().is_empty()
+                    && distance(&work.before) < distance(&work.after))
+        };
         if (dropped.iter().any(drops) || brings_back()) && (risk != Risk::Reverted || is_reverted())
         {
             stale.extend(removed.iter().map(|line| line.to_vec()));

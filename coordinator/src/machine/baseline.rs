@@ -37,7 +37,8 @@ impl Baseline {
             {
                 hidden.push(entry.path);
             } else {
-                sizes.insert(entry.path, size.ok());
+                // One that is missing for no such reason has only just been deleted.
+                sizes.insert(entry.path, size.ok().or((!marks.skips_worktree).then_some(u64::MAX)));
             }
         }
         Ok((Self { commit, unknown: HashSet::new(), sizes }, hidden))

@@ -67,6 +67,11 @@ pub fn merge_neighbours(
         if second.hunk.before.start < first.hunk.before.end || is_orphaned(&base, first, second) {
             return None;
         }
+        let are_side_by_side = first.hunk.before != second.hunk.before
+            && first.hunk.before.end == second.hunk.before.start;
+        if are_side_by_side && is_repeated(first.lines, second.lines) {
+            return None;
+        }
         let is_found = |a: &Edit<'_>, b: &Edit<'_>| {
             let both = [a.lines, b.lines].concat().concat();
             versions.iter().filter_map(Content::text).any(|text| text.contains_str(&both))
@@ -171,6 +176,7 @@ mod tests {
         assert_eq!(merged("abc", "xbc", "ayc", "").as_deref(), Some("xyc"));
         assert_eq!(merged("abc", "axc", "axyc", ""), None);
         assert_eq!(merged("abcd", "ad", "abxcd", ""), None);
+        assert_eq!(merged("bc", "ac", "axbc", ""), None);
         assert_eq!(merged("axbcd", "abcd", "abcdx", ""), None);
     }
 

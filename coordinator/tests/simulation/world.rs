@@ -131,6 +131,7 @@ impl World {
             // What a command writes can be kept only if the watcher sees it before it is gone.
             if let (true, now) = (self.ledger.commands > commands, self.now) {
                 while self.engine().work(now).unwrap() {}
+                self.deliver();
             }
         }
     }
