@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use bstr::ByteSlice;
 
-use super::{Content, Hunk, hunks, lines};
+use super::{Content, Hunk, hunks, lines, words};
 
 /// One side replaces some of the base's lines with these.
 struct Edit<'a> {
     hunk: Hunk,
     lines: &'a [&'a [u8]],
+    is_ours: bool,
 }
 
 /// `None` if the sides change the same line, or one's lines make no sense without the other's.
@@ -37,12 +38,14 @@ pub fn merge_neighbours(
     let closed = [base, ours, theirs].map(|it| [it, if is_open(it) { end } else { b"" }].concat());
     let [base, ours, theirs] = closed.each_ref().map(|text| lines(text));
 
-    let mut edits: Vec<_> = [&ours, &theirs]
+    let mut edits: Vec<_> = [(&ours, true), (&theirs, false)]
         .into_iter()
-        .flat_map(|side| {
-            hunks(&base, side)
-                .into_iter()
-                .map(|hunk| Edit { lines: &side[hunk.after.clone()], hunk })
+        .flat_map(|(side, is_ours)| {
+            hunks(&base, side).into_iter().map(move |hunk| Edit {
+                lines: &side[hunk.after.clone()],
+                hunk,
+                is_ours,
+            })
         })
         .collect();
     edits.sort_by_key(|edit| (edit.hunk.before.start, edit.hunk.before.end));
@@ -83,6 +86,9 @@ pub fn merge_neighbours(
                 return None;
             }
         }
+    }
+    if edits.windows(3).any(|three| is_adrift(&base, three)) {
+        return None;
     }
     let (mut merged, mut at) = (Vec::<&[u8]>::new(), 0);
     for Edit { hunk, lines } in &edits {
@@ -150,6 +156,18 @@ fn is_orphaned(base: &[&[u8]], first: &Edit<'_>, second: &Edit<'_>) -> bool {
         && indents.is_some_and(|(outer, inner)| inner > outer)
 }
 
+/// Whether the middle one is an insertion with no line left to go by: the other side changes those
+/// before and after it, and a diff pairs blank lines and brackets with any others.
+fn is_adrift(base: &[&[u8]], three: &[Edit<'_>]) -> bool {
+    let [above, middle, below] = three else { return false };
+    let between = &base[above.hunk.before.end..below.hunk.before.start];
+    middle.hunk.before.is_empty()
+        && [above, below]
+            .iter()
+            .all(|it| it.is_ours != middle.is_ours && !it.hunk.before.is_empty())
+        && between.iter().all(|line| words(line).next().is_none())
+}
+
 /// Whether all of one insertion is in the other, so that it may be meant once or twice.
 fn is_repeated(a: &[&[u8]], b: &[&[u8]]) -> bool {
     let is_within = |part: &[&[u8]], whole: &[&[u8]]| {
@@ -177,6 +195,7 @@ mod tests {
         assert_eq!(merged("abc", "axc", "axyc", ""), None);
         assert_eq!(merged("abcd", "ad", "abxcd", ""), None);
         assert_eq!(merged("bc", "ac", "axbc", ""), None);
+        assert_eq!(merged("ab.cd", "a.d", "ab.xcd", ""), None);
         assert_eq!(merged("axbcd", "abcd", "abcdx", ""), None);
     }
 
