@@ -1,11 +1,13 @@
 //! The `mflow` binary, end to end, in scratch repositories.
 
 mod agents;
+mod authors;
 mod coordinator;
 mod formats;
 mod git;
 mod guard;
 mod history;
+mod journal;
 mod late_writes;
 mod locks;
 mod losses;

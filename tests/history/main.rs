@@ -4,6 +4,7 @@
 mod authors;
 mod edits;
 mod files;
+mod landings;
 mod oracle;
 mod orders;
 mod replay;

@@ -278,13 +278,13 @@ fn in_a_sparse_checkout() {
 }
 
 #[test]
-#[ignore = "needs git-lfs; tests/history/run provides it"]
+#[ignore = "needs git-lfs; see tests/history/run"]
 fn with_lfs() {
     check(Setup::Lfs);
 }
 
 #[test]
-#[ignore = "needs git 2.45; tests/history/run provides it"]
+#[ignore = "needs git 2.45; see tests/history/run"]
 fn with_reftable() {
     check(Setup::Reftable);
 }

@@ -91,7 +91,7 @@ pub fn merge_neighbours(
         return None;
     }
     let (mut merged, mut at) = (Vec::<&[u8]>::new(), 0);
-    for Edit { hunk, lines } in &edits {
+    for Edit { hunk, lines, .. } in &edits {
         merged.extend(&base[at..hunk.before.start]);
         merged.extend(*lines);
         at = hunk.before.end;

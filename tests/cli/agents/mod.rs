@@ -1,6 +1,7 @@
 //! The built-in agent and its sessions, against the scripted model.
 
 mod budgets;
+mod checkouts;
 mod loops;
 mod permissions;
 mod providers;

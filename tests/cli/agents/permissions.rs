@@ -152,6 +152,7 @@ fn commands_are_confined_as_status_says() {
         "these tests need Landlock and user namespaces"
     );
     studio.repo.write(studio.repo.home.join(".netrc"), "hunter2\n");
+    studio.repo.write(".git/mflow/private", "hunter2\n");
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let connect = format!(
         "exec 3<>/dev/tcp/127.0.0.1/{} && echo connected",
@@ -160,6 +161,7 @@ fn commands_are_confined_as_status_says() {
     studio.mflow(&format!("permissions grant 'run with network: {connect}'")).ok();
     let (run, ()) = studio.run("--mode auto", move |model| {
         assert_eq!(model.shell("sh escape.sh").matches("escape.sh: ").count(), 3);
+        assert!(!model.shell("cat .git/mflow/private").contains("hunter2"));
         assert_has(&model.shell(&connect), "Permission denied");
         assert_has(
             &model.call("shell", json!({ "command": connect, "network": true })),

@@ -67,6 +67,18 @@ fn the_guard_stands_between_the_built_in_agent_and_a_hooked_one() {
 }
 
 #[test]
+fn a_line_that_was_cut_has_not_been_read() {
+    let line = |timeout| format!("{} timeout={timeout}\n", "x".repeat(9000));
+    let studio = studio(&[("long.txt", &line(10))]);
+    studio.repo.agent("b").edit("long.txt", "timeout=10", "timeout=25").silent();
+    studio.run("--mode auto", move |model| {
+        assert!(!model.read("long.txt").contains("timeout"));
+        model.write("long.txt", &line(10))
+    });
+    assert_eq!(studio.repo.read("long.txt"), line(25));
+}
+
+#[test]
 fn bad_calls_are_explained_to_the_model_and_the_turn_goes_on() {
     let studio = studio(&[("a", "a\n")]);
     studio.repo.sh("mkfifo pipe").ok();

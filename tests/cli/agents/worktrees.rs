@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Builtin, studio};
 use crate::{ABC, abc_with, repo};
 
-fn create(repo: &Scratch, name: &str) -> Scratch {
+pub fn create(repo: &Scratch, name: &str) -> Scratch {
     repo.at(repo.mflow(&format!("worktree create {name} --json")).ok().data()["path"]
         .as_str()
         .unwrap())
