@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
-use std::io::ErrorKind::PermissionDenied;
+use std::io::ErrorKind::NotADirectory;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
@@ -92,7 +92,7 @@ impl Worktree {
     /// A state folder that arrived with a clone or an archive is not private, and counts for nothing.
     fn of_folder(top: &Path) -> Option<Self> {
         Some(Self::plain(top)).filter(|Self { state, .. }| {
-            let is_closed = |error: std::io::Error| error.kind() == PermissionDenied;
+            let is_closed = |error: std::io::Error| error.kind() != NotADirectory;
             is_private(&state.0) || (state.0.is_dir() && state.0.read_dir().is_err_and(is_closed))
         })
     }
@@ -260,7 +260,7 @@ impl StateDir {
 
     pub fn is_active(&self) -> bool {
         // State that can't be read may be on, and must not pass for off in silence.
-        self.file("active").try_exists().unwrap_or_else(|error| error.kind() == PermissionDenied)
+        self.file("active").try_exists().unwrap_or_else(|error| error.kind() != NotADirectory)
     }
 
     pub fn create(&self) -> Result<()> {

@@ -65,6 +65,7 @@ pub fn describe(event: &Event) -> String {
         EditRefused | EventKind::EditOverlap => (WARN, "changed by"),
         LockDeadlock => (BAD, "held by"),
         EditLost | EditViolation | LockLost => (BAD, "overwritten by"),
+        EventKind::EditExternal => (anstyle::Style::new(), "perhaps by"),
         _ => (anstyle::Style::new(), "held by"),
     };
     let details = [

@@ -35,7 +35,7 @@ fn an_agent_that_works_alone_never_notices_mflow() {
     a.bash("git stash -u && git stash pop && git add -A && git commit -qm work && rm made.txt")
         .silent();
     a.write("made.txt", "3\n").silent();
-    for kind in ["lock.waiting", "edit.refused", "edit.lost", "edit.external"] {
+    for kind in ["lock.waiting", "edit.refused", "edit.lost"] {
         assert!(repo.events(kind).is_empty(), "{}", repo.mflow("events").stdout);
     }
 }

@@ -158,7 +158,7 @@ impl Engine {
             rng: ChaCha8Rng::seed_from_u64(settings.seed),
             now,
             started: now,
-            pruning: Schedule::new(&store, now)?,
+            pruning: Schedule::new(&store, settings.retention, now)?,
             table: Table::default(),
             trees: Trees::load(&store, settings.main)?,
             leases: Saved::load(&store, "lease")?,

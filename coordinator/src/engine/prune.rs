@@ -6,7 +6,7 @@ use std::time::Duration;
 use mflow_protocol::{ChangeId, Code, Error, Result, Timestamp, limits};
 
 use super::Engine;
-use crate::store::{File, Pruning, Store};
+use crate::store::{File, Pruning, Retention, Store};
 use crate::text::Content;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -21,7 +21,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(store: &Store, now: Timestamp) -> Result<Self> {
+    pub fn new(store: &Store, retention: Retention, now: Timestamp) -> Result<Self> {
+        store.fit_log_to(retention)?;
         Ok(Self {
             next_round: now,
             next_by_age: now,

@@ -73,7 +73,7 @@ impl Store {
         }
         // A commit reaches the OS at once, which is what outlives a killed process. Like the
         // agents' own writes, it is not forced to the disk.
-        db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608")
+        db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
             .map_err(failure)?;
         if format < FORMAT {
             let steps = FORMATS[format..].concat();

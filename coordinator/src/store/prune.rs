@@ -66,6 +66,14 @@ const PRUNABLE: &str = "NOT (kind = 'buried' AND settled_by IS NULL) AND id < (S
     AND NOT EXISTS (SELECT 1 FROM temp.spared WHERE tree = changes.tree AND path = changes.path AND first <= changes.id)";
 
 impl Store {
+    /// SQLite's log counts towards the size too.
+    pub fn fit_log_to(&self, retention: Retention) -> Result<()> {
+        let bytes = (retention.bytes / 32).min(4 << 20);
+        let pages = bytes / self.number("PRAGMA page_size", [])?;
+        self.number(&format!("PRAGMA wal_autocheckpoint = {}", pages.max(1)), [])?;
+        self.number(&format!("PRAGMA journal_size_limit = {}", 2 * bytes), []).map(drop)
+    }
+
     pub fn has_changes_before(&self, time: Timestamp) -> Result<bool> {
         Ok((1..time.0).contains(&self.number("SELECT time FROM changes ORDER BY id LIMIT 1", [])?))
     }

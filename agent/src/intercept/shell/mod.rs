@@ -64,7 +64,7 @@ pub fn analyse(command: &str, cwd: &Path, home: Option<&Path>) -> Effects {
     }
     // The parser recurses and backtracks, so deep nesting gets a deep stack and a time limit.
     let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-    let _ = std::thread::Builder::new().stack_size(STACK).spawn(move || sender.send(work()));
+    let _ = std::thread::Builder::new().stack_size(STACK).spawn(move || drop(sender.send(work())));
     receiver.recv_timeout(LONGEST_PARSE).unwrap_or_else(|_| Effects::unknown())
 }
 

@@ -229,7 +229,7 @@ impl Client {
     fn keep_hooks_work(
         &mut self,
         attempt: &mut Attempt<'_>,
-        files: &mut Vec<Picked>,
+        files: &mut [Picked],
         tree: String,
     ) -> Result<String> {
         let staged = attempt.own.word(["write-tree"], &[])?;

@@ -63,7 +63,7 @@ impl OnCommit<'_> {
         Ok((entry.clone(), self.git().blob(entry.as_ref())?))
     }
 
-    fn to_blob(&mut self, path: &RepoPath, content: &Content) -> Result<Blob> {
+    fn stored_as(&mut self, path: &RepoPath, content: &Content) -> Result<Blob> {
         let old = self.old(path)?.1;
         match self.uncommitted.get(path).and_then(|it| it.base) == Some(content.version()) {
             true => Ok(old),
@@ -73,7 +73,7 @@ impl OnCommit<'_> {
 
     fn blob_of(&mut self, path: &RepoPath, form: &Form) -> Result<Blob> {
         match form {
-            Form::Disk(content) => self.to_blob(path, content),
+            Form::Disk(content) => self.stored_as(path, content),
             Form::Git(blob) => Ok(blob.clone()),
         }
     }
@@ -100,7 +100,7 @@ impl Target for OnCommit<'_> {
             return Ok(Some(Form::Disk(theirs.clone())));
         }
         let blobs =
-            [self.to_blob(path, base)?, self.blob_of(path, ours)?, self.to_blob(path, theirs)?];
+            [self.stored_as(path, base)?, self.blob_of(path, ours)?, self.stored_as(path, theirs)?];
         // Git can't merge a pointer or a cipher, but the files that they stand for may well merge.
         let is_filtered =
             matches!(self.git().conversion(path)?, Conversion::Lfs | Conversion::Filter);
