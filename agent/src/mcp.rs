@@ -265,7 +265,8 @@ impl Server {
     }
 
     #[tool(
-        description = "The latest changes to files, with their numbers and authors. An unsure one has `candidates` in place of an `agent`.",
+        description = "The latest changes to files, with their numbers and authors. An unsure one has \
+            `candidates` in place of an `agent`.",
         annotations(read_only_hint = true)
     )]
     async fn log(&self, Parameters(select): Parameters<Select>) -> CallToolResult {
@@ -273,7 +274,10 @@ impl Server {
         self.run("log", move |cwd, client, _| {
             let changes: Vec<Change> = client.ask(&Request::Log(select.selection(client, cwd)?))?;
             let item = |it: &Change| {
-                json!({ "id": it.id, "path": it.path, "kind": it.kind, "agent": it.agent, "candidates": it.candidates, "undone": it.settled })
+                json!({
+                    "id": it.id, "path": it.path, "kind": it.kind, "agent": it.agent,
+                    "candidates": it.candidates, "undone": it.settled,
+                })
             };
             Ok(json!({ "items": changes.iter().take(MOST).map(item).collect::<Vec<_>>() }))
         })

@@ -240,7 +240,8 @@ pub enum Command {
     },
     /// Commit one agent's edits, and leave the others' uncommitted
     #[command(
-        after_help = "Examples:\n  mflow commit --agent codex:12707e28 -m 'Add paging'\n  mflow commit --agent codex:12707e28 --unsure take --dry-run"
+        after_help = "Examples:\n  mflow commit --agent codex:12707e28 -m 'Add paging'\n  mflow \
+            commit --agent codex:12707e28 --unsure take --dry-run"
     )]
     Commit(CommitFlags),
     /// Say whose changes are, where mflow is unsure

@@ -2,6 +2,7 @@
 
 mod agents;
 mod authors;
+mod commits;
 mod coordinator;
 mod formats;
 mod git;

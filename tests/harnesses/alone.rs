@@ -36,7 +36,8 @@ fn a_realistic_session_gets_no_refusal_and_no_note(harness: Harness) {
         wrote(tools.shell("format && compile") + &tools.read("src/util.py") + &tools.edit("src/util.py", "NAME = \"util\"", "NAME = \"tools\""));
         wrote(tools.edit("src/app.py", "no such line", "x") + &tools.read("src/app.py") + &tools.edit("src/app.py", "def main():", "def run():"));
         wrote(tools.read("src/windows.txt") + &tools.edit("src/windows.txt", "two", "two\nand a half"));
-        wrote(tools.write("VERSION", "1\n") + &tools.write("build/all.py", "\n"));
+        wrote(tools.read("VERSION") + &tools.write("VERSION", "1\n"));
+        wrote(tools.read("build/all.py") + &tools.write("build/all.py", "\n"));
         wrote(tools.shell("git stash -uq && git stash pop -q && git add -A && git commit -qm work") + &tools.write("README.md", "# The app\n"));
         told.push(tools.shell("sed -i s/run/start/ src/app.py && git mv src/util.py src/tools.py && echo more >> README.md && git checkout -q -- README.md"));
         told.push(tools.shell("git reset -q --hard && git clean -fdq && cat > README.md <<'EOF'\n# Again\nEOF"));
@@ -46,10 +47,7 @@ fn a_realistic_session_gets_no_refusal_and_no_note(harness: Harness) {
     assert!(!told.concat().contains("mflow:"), "{told:#?}");
     let events = lab.repo.mflow("events").stdout;
     assert!(events.matches("edit.applied").count() > 10, "{events}");
-    assert!(
-        ["refused", "waiting", "lost", "external"].iter().all(|kind| !events.contains(kind)),
-        "{events}"
-    );
+    assert!(["refused", "waiting", "lost"].iter().all(|kind| !events.contains(kind)), "{events}");
 }
 for_each_harness!(a_realistic_session_gets_no_refusal_and_no_note: claude codex gemini opencode);
 

@@ -37,7 +37,8 @@ fn past_the_watch_limit_changes_are_found_by_scanning() {
         "sleep 0.05; for f in */file; do echo new > $f; done",
     );
     repo.agent("a").bash("../change").silent();
-    assert_eq!(repo.mflow("log --agent claude:a --json").items().len(), files.len());
-    repo.mflow("undo --agent claude:a").ok();
+    let changes = repo.mflow("log --json").items();
+    assert_eq!(changes.iter().filter(|it| it["candidates"][0] == "claude:a").count(), files.len());
+    repo.mflow("undo --agent claude:a --unsure take").ok();
     assert_eq!(repo.sh("git status --porcelain").stdout, "");
 }

@@ -28,6 +28,7 @@ fn the_official_client_drives_every_tool() {
         ["changes", {}], ["claim", { "paths": ["*.txt"], "reason": "tidying" }], ["locks", {}], ["status", {}],
         patch("one", "ONE"), patch("two", "TWO"), ["undo", {}], ["commit", { "message": "mine" }], ["unlock", {}],
         patch("absent", "x"), ["claim", { "paths": ["x"], "duration": "0s" }],
+        ["log", { "agent": "claude:b" }], ["diff", { "agent": "claude:b" }], ["assign", { "changes": [1] }],
     ]);
     let answers = session(&repo, &calls);
 
@@ -40,7 +41,19 @@ fn the_official_client_drives_every_tool() {
     names.sort_unstable();
     assert_eq!(
         names,
-        ["apply_patch", "changes", "claim", "commit", "locks", "status", "undo", "unlock"]
+        [
+            "apply_patch",
+            "assign",
+            "changes",
+            "claim",
+            "commit",
+            "diff",
+            "locks",
+            "log",
+            "status",
+            "undo",
+            "unlock"
+        ]
     );
     let text = |index: usize| answers[index]["content"][0]["text"].as_str().unwrap();
     assert!(
@@ -53,7 +66,9 @@ fn the_official_client_drives_every_tool() {
     assert_eq!(answers[4]["structuredContent"]["agents"].as_array().unwrap().len(), 2);
     let failed: Vec<_> =
         (1..answers.len()).filter(|index| answers[*index]["isError"] == true).collect();
-    assert_eq!(failed, [10, 11]);
+    assert_eq!(failed, [10, 11, 14]);
+    assert_eq!(answers[12]["structuredContent"]["items"][0]["id"], 1);
+    assert!(text(13).contains("+FOUR") && text(14).contains("claude:b"), "{answers:#?}");
     assert_eq!(
         repo.sh("git show HEAD:a.txt; cat a.txt").stdout,
         "ONE\ntwo\nthree\nfour\nONE\ntwo\nthree\nFOUR\n"

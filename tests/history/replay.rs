@@ -216,7 +216,12 @@ fn a_real_history_comes_out_the_same() {
     let source = std::env::var("MFLOW_HISTORY").expect("MFLOW_HISTORY names a repository");
     let count: usize = std::env::var("MFLOW_COMMITS").map_or(500, |count| count.parse().unwrap());
     let (repo, oracle) = (Scratch::folder(MFLOW, "repo"), Oracle::new());
-    repo.sh(&format!("git config --global safe.directory '*' && git clone -q --shared --no-checkout {} . && git config gc.auto 0", quote(&source))).ok();
+    repo.sh(&format!(
+        "git config --global safe.directory '*' && git clone -q --shared --no-checkout {} . \
+        && git config gc.auto 0",
+        quote(&source)
+    ))
+    .ok();
     oracle.0.write(".git/objects/info/alternates", repo.top.join(".git/objects").to_str().unwrap());
     let listing = word(&repo, &format!("git rev-list --first-parent -{} HEAD | tac", count + 1));
     let all: Vec<_> = listing.lines().collect();

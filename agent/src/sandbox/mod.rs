@@ -57,7 +57,8 @@ impl Isolation {
                 "none: there is no Landlock here, so commands run with your rights, and only in workspace-dev"
             }
             Self { settings: false, .. } => {
-                "Landlock and seccomp; with no user namespaces here, workspace-dev commands can write .git and settings, and read mflow's state"
+                "Landlock and seccomp; with no user namespaces here, workspace-dev \
+                    commands can write .git and settings, and read mflow's state"
             }
             _ => "Landlock and seccomp, with .git and settings read-only",
         }

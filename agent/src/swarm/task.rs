@@ -188,13 +188,12 @@ async fn commit(live: &Arc<Live>, message: String, unsure: Option<Unsure>) -> Re
     let selection =
         Selection { agent: Some(session.author()), ..Selection::all(session.worktree.clone()) };
     let choice = Choice { selection, unsure };
-    let explain = |error: Error| {
-        match error.code {
+    let explain = |error: Error| match error.code {
         Code::Refused if error.hint.contains("--unsure") => error.hint(
-            "say whose each is with `mflow assign N --to AGENT`, or give the task `unsure = \"take\"` or `\"leave\"`; then run the swarm again",
+            "say whose each is with `mflow assign N --to AGENT`, or give the task \
+                `unsure = \"take\"` or `\"leave\"`; then run the swarm again",
         ),
         _ => error,
-    }
     };
     to_the_end(move || {
         if client.has_uncommitted(&choice).map_err(explain)? {

@@ -166,9 +166,12 @@ impl Worktrees {
             snapshot.check_no_repository(&git, self.here.main()).map(|()| snapshot)
         });
         let snapshot = snapshot.transpose()?;
-        match self.standing(managed)?.work() {
+        let (standing, copies) = (self.standing(managed)?, managed.changed_copies());
+        match standing.work() {
             None => Ok(None),
             Some(_) if force => self.save_work(managed, snapshot.as_ref()).map(Some),
+            Some(_) if !copies.is_empty() => Err(Error::refused(format!("{name} has edited copies of {}, which never land", mflow_protocol::text::some_of(copies)))
+                .hint("take what you need of them, or add --force, which saves them first")),
             Some(work) => Err(Error::refused(format!("{name} has {work}, which would be lost"))
                 .hint(format!("`mflow worktree land {name}` lands the work, and --force saves it under a ref first"))),
         }

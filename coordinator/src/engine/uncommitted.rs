@@ -1,6 +1,6 @@
 //! Asks [`crate::history`] whose uncommitted work, and whose lines, a file holds.
 
-use mflow_protocol::{Change, ChangeId, FileHistory, Result, limits};
+use mflow_protocol::{Change, ChangeId, FileHistory, Result, Reversal, limits};
 
 use super::{Engine, is_fatal};
 use crate::history::{Blame, Pending, Uncommitted};
@@ -67,6 +67,20 @@ impl Engine {
             }
         }
         Ok(least)
+    }
+
+    /// The changes that stayed with the commit that HEAD has just left.
+    pub(super) fn left_behind(&mut self, file: &File, history: &FileHistory) -> Result<Reversal> {
+        let (head, carried) =
+            (self.host.head(self.trees.root(file.tree)), self.pending_lately(file, history)?);
+        let mut left = self.pending_in(file, history, head.as_deref())?;
+        left.retain(|it| {
+            it.reverses.is_none() && carried.iter().all(|other| other.change.id != it.change.id)
+        });
+        Ok(left
+            .iter()
+            .map(|it| Reversal { undoes: vec![it.change.id], redoes: Vec::new() })
+            .collect())
     }
 
     /// The changes since `after` to the file, and before that to the one that it was moved from.

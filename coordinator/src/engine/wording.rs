@@ -200,7 +200,9 @@ pub fn redone(change: &Change) -> String {
 
 pub fn stashed(change: &Change) -> String {
     format!(
-        "{} ran `git stash`, which took uncommitted work of yours out of the files. It is not lost: `git stash show -u` lists it, and whoever stashed it can pop it. Don't write it again.",
+        "{} ran `git stash`, which took uncommitted work of yours out of the files. It \
+            is not lost: `git stash show -u` lists it, and whoever stashed it can pop it. \
+            Don't write it again.",
         actor(change)
     )
 }

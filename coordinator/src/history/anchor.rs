@@ -92,7 +92,11 @@ impl Search<'_> {
         }
         let arrival = self.arrival(commit, blob.as_deref(), positions.len() > 1)?;
         let made_elsewhere = arrival.checked_sub(1).map_or(ChangeId(0), |last| changes[last].id);
-        if let Some(receipt) = receipt.filter(|receipt| receipt.at >= made_elsewhere) {
+        // Whatever came before git put this very blob in the file is gone, or on another branch.
+        let is_checkout = |at: &&usize| **at > 0 && changes[**at - 1].kind == ChangeKind::Git;
+        let checkout = positions.iter().rfind(is_checkout);
+        let since = checkout.map_or(made_elsewhere, |at| made_elsewhere.max(self.id_at(*at)));
+        if let Some(receipt) = receipt.filter(|receipt| receipt.at >= since) {
             return Ok(Some(receipt.into()));
         }
         // A write with no hook is journaled late, perhaps after the commit that has it.
@@ -107,7 +111,7 @@ impl Search<'_> {
             through: self.id_at(*position),
             except: Reversal::default(),
         };
-        Ok(position.map(at).or(receipt.map(Anchor::from)))
+        Ok(position.max(checkout).map(at).or(receipt.map(Anchor::from)))
     }
 
     pub fn id_at(&self, position: usize) -> ChangeId {

@@ -79,8 +79,11 @@ pub fn steps(
         let is_repair = matches!(it.change.kind, ChangeKind::Repair | ChangeKind::Restore);
         if !(is_repair && purpose != Purpose::UndoByPosition && mend(&mut all, it, load)?) {
             all.push(Step {
-                change: it.change.clone(),
-                after: None,
+                change: Change {
+                    after: it.rest.as_ref().map_or(it.change.after, Content::version),
+                    ..it.change.clone()
+                },
+                after: it.rest.clone(),
                 whole: vec![it.clone()],
                 is_layout: false,
             });
@@ -192,7 +195,7 @@ fn is_return(
 }
 
 /// `into`, with each first range of its lines replaced by the second of `from`'s.
-fn splice<'a>(
+pub(super) fn splice<'a>(
     into: &Content,
     from: &Content,
     ranges: impl Iterator<Item = (&'a std::ops::Range<usize>, &'a std::ops::Range<usize>)>,

@@ -6,8 +6,9 @@ use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result, Reversal
 
 use super::Load;
 use super::anchor::{Anchor, Search};
+use super::steps::splice;
 use crate::git::{Committed, Reader};
-use crate::text::merge;
+use crate::text::{Content, Hunk, hunks, merge};
 
 /// A change that is in the file and not in the commit.
 #[derive(Clone, Debug)]
@@ -15,11 +16,13 @@ pub struct Pending {
     pub change: Change,
     /// Set where it takes this committed change out again.
     pub reverses: Option<ChangeId>,
+    /// Where the commit has some of its hunks, what the others alone make of its `before`.
+    pub rest: Option<Content>,
 }
 
 impl Pending {
     pub fn plain(change: &Change) -> Self {
-        Self { change: change.clone(), reverses: None }
+        Self { change: change.clone(), reverses: None, rest: None }
     }
 
     /// What committing it adds to the commit's changes.
@@ -106,13 +109,12 @@ impl<'a> Uncommitted<'a> {
             }
         }
 
-        let comparable =
-            |content: crate::text::Content| match committed.conversion.is_of_line_ends() {
-                true => content.with_lf(),
-                false => content,
-            };
+        let comparable = |content: Content| match committed.conversion.is_of_line_ends() {
+            true => content.with_lf(),
+            false => content,
+        };
         let mut rest = comparable(committed.content.clone());
-        let mut found = vec![anchor.except.clone()];
+        let (mut found, mut parts) = (vec![anchor.except.clone()], BTreeMap::new());
         for pending in Self::after(history, anchor.clone()).pending.iter().rev() {
             let Change { id, before, after, .. } = pending.change;
             let (before, after) =
@@ -120,9 +122,18 @@ impl<'a> Uncommitted<'a> {
             if is_earlier(id) && before != after && merge(&before, &rest, &after).equals(&rest) {
                 rest = merge(&after, &rest, &before).content;
                 found.push(pending.effect());
+            } else if is_earlier(id) {
+                let versions = [pending.change.before, pending.change.after].map(search.load);
+                let is_committed =
+                    |part: &Content| merge(&before, &rest, &comparable(part.clone())).equals(&rest);
+                let [old, new] = versions;
+                parts.extend(without_committed(&old?, &new?, is_committed).map(|part| (id, part)));
             }
         }
-        Ok(Self::after(history, Anchor { except: found.into_iter().collect(), ..anchor }))
+        let mut all =
+            Self::after(history, Anchor { except: found.into_iter().collect(), ..anchor });
+        all.pending.iter_mut().for_each(|it| it.rest = parts.remove(&it.change.id));
+        Ok(all)
     }
 
     fn after(history: &'a FileHistory, anchor: Anchor) -> Self {
@@ -149,7 +160,7 @@ impl<'a> Uncommitted<'a> {
                 mode_after: undone.mode_before,
                 ..(*by).clone()
             };
-            pending.push(Pending { change, reverses: Some(undone.id) });
+            pending.push(Pending { change, reverses: Some(undone.id), rest: None });
         }
         pending.sort_by_key(|it| it.change.id);
         Self { history, pending, base: None, anchor, counts }
@@ -235,6 +246,23 @@ impl<'a> Uncommitted<'a> {
             ),
         }
     }
+}
+
+/// `before` with only the uncommitted hunks of a change. `None` if that is all of them.
+fn without_committed(
+    before: &Content,
+    after: &Content,
+    is_committed: impl Fn(&Content) -> bool,
+) -> Option<Content> {
+    /// Each costs a merge, and `git add -p` is done by hand.
+    const MOST_HUNKS: usize = 200;
+    let with =
+        |hunks: &[Hunk]| splice(before, after, hunks.iter().map(|it| (&it.before, &it.after)));
+    let all = hunks(&before.lines(), &after.lines());
+    let is_divisible = (2..=MOST_HUNKS).contains(&all.len());
+    let mut rest = all.clone();
+    rest.retain(|hunk| !is_divisible || !is_committed(&with(std::slice::from_ref(hunk))));
+    (rest.len() < all.len()).then(|| with(&rest))
 }
 
 pub(super) fn find(changes: &[Change], id: ChangeId) -> Option<&Change> {

@@ -90,7 +90,10 @@ impl Host for Machine {
         }
         let bytes = content.bytes().unwrap_or_default();
         let written = if !content.exists() {
+            // As git does, it takes along the folders that this leaves empty.
+            let folders = full.ancestors().skip(1).take_while(|folder| *folder != top);
             files::remove_if_present(&full)
+                .inspect(|()| _ = folders.map(std::fs::remove_dir).find(Result::is_err))
         } else if content.is_link() {
             files::replace_with(&full, |new| {
                 std::os::unix::fs::symlink(OsStr::from_bytes(bytes), new)

@@ -1,5 +1,7 @@
 //! Tells formatting from other changes.
 
+use std::collections::HashSet;
+
 use bstr::ByteSlice;
 use mflow_protocol::RepoPath;
 
@@ -32,9 +34,13 @@ fn tokens(text: &[u8], leeway: Leeway) -> Vec<&[u8]> {
         b")]".contains(&token[0])
             || (is_letter(&token[0]) && !KEYWORDS.split(' ').any(|word| word.as_bytes() == token))
     };
+    let meant = meaningful_signs(&all, is_callable);
     let kept = |at: usize| {
         let (last, next) = (at.checked_sub(1).map(|at| all[at]), all.get(at + 1).copied());
+        let is_number = |token: Option<&[u8]>| token.is_some_and(|it| it[0].is_ascii_digit());
+        let is_quote = next.is_some_and(|next| b"\"'".contains(&next[0]));
         let is_kept = match (all[at], leeway) {
+            _ if meant.contains(&at) => true,
             (b"'" | b"\"", Leeway::Anyone) => return Some(&b"\""[..]),
             (b"(", Leeway::Anyone) => last.is_some_and(|last| {
                 let is_arrow = last == b">" && at > 1 && all[at - 2] == b"=";
@@ -43,11 +49,51 @@ fn tokens(text: &[u8], leeway: Leeway) -> Vec<&[u8]> {
             (b")", Leeway::Anyone) => next.is_some_and(is_operator),
             (b",", Leeway::Anyone) => next.is_some_and(|next| !b")]}".contains(&next[0])),
             (_, Leeway::Anyone) => true,
+            // These come from `u''`, `.5`, `1.50` and `1e+9`.
+            (b"u" | b"U", _) if is_quote => false,
+            (b"0", _) if next == Some(b".") => false,
+            (b".", _) => !is_number(last) && !is_number(next),
+            (b"+", _) if is_number(last) => {
+                !last.is_some_and(|it| it.ends_with(b"e") || it.ends_with(b"E"))
+            }
+            (digits, _) if last == Some(b".") && is_number(Some(digits)) => {
+                return Some(digits.trim_end_with(|c| c == '0')).filter(|it| !it.is_empty());
+            }
             (token, _) => !b"\"'`,(){}|*-".contains(&token[0]),
         };
         is_kept.then_some(all[at])
     };
     (0..all.len()).filter_map(kept).collect()
+}
+
+/// The brackets of `(a + b) * c` and the comma of `(a,)`, which no formatter adds or drops.
+fn meaningful_signs(all: &[&[u8]], is_callable: impl Fn(&[u8]) -> bool) -> HashSet<usize> {
+    let (mut found, mut open) = (HashSet::new(), Vec::<(usize, usize, bool)>::new());
+    let multiplies = |at: Option<usize>| {
+        at.and_then(|at| all.get(at)).is_some_and(|it| matches!(*it, b"*" | b"/"))
+    };
+    for (at, token) in all.iter().enumerate() {
+        match (*token, open.last_mut()) {
+            (b"(" | b"[" | b"{", _) => open.push((at, 0, false)),
+            (b",", Some((_, commas, _))) => *commas += 1,
+            (b"+" | b"-", Some((.., adds))) => *adds |= is_callable(all[at - 1]),
+            (b")" | b"]" | b"}", Some(&mut (start, commas, adds))) => {
+                open.pop();
+                let before = start.checked_sub(1);
+                if all[start] == b"("
+                    && !before.is_some_and(|it| is_callable(all[it]) || b">!".contains(&all[it][0]))
+                {
+                    found.extend((commas == 1 && all[at - 1] == b",").then_some(at - 1));
+                    found.extend(
+                        (adds && commas == 0 && (multiplies(before) || multiplies(Some(at + 1))))
+                            .then_some(start),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+    found
 }
 
 /// Formatters respell `0XAB` and `*emphasis*`.
@@ -106,7 +152,12 @@ fn is_same_code(before: &[u8], after: &[u8], leeway: Leeway) -> bool {
         names.dedup();
         names
     };
-    spelt(&old, leeway) == spelt(&new, leeway)
+    let code = |text: &[u8]| match leeway {
+        Leeway::Anyone => spelt(text, leeway),
+        // A formatter may join two strings, or two `derive` attributes.
+        _ => vec![spelt(text, leeway).concat().replace("]#[derive", "")],
+    };
+    code(&old) == code(&new)
         && (leeway == Leeway::ImportFixer || names(&old_imports) == names(&new_imports))
 }
 
@@ -133,13 +184,26 @@ fn has_moved_between_blocks(path: &RepoPath, before: &[u8], after: &[u8]) -> boo
     }
 }
 
+/// In markup and style sheets, a formatter changes letter case and signs freely, and no word.
+fn is_same_markup(path: &RepoPath, before: &[u8], after: &[u8]) -> bool {
+    const MARKUP: [&str; 9] =
+        [".css", ".less", ".scss", ".hbs", ".htm", ".html", ".md", ".svelte", ".vue"];
+    let words = |text: &[u8]| {
+        let mut words = spelt(text, Leeway::Formatter).concat().to_ascii_lowercase();
+        words.retain(is_letter);
+        words
+    };
+    MARKUP.iter().any(|ending| path.as_str().ends_with(ending)) && words(before) == words(after)
+}
+
 /// Whether the two are layouts of one text.
 pub fn is_reformatted(path: &RepoPath, before: &Content, after: &Content, leeway: Leeway) -> bool {
     let Some((old, new)) = before.text().zip(after.text()) else { return false };
     before.exists()
         && after.exists()
         && before != after
-        && is_same_code(old, new, leeway)
+        && (is_same_code(old, new, leeway)
+            || (leeway != Leeway::Anyone && is_same_markup(path, old, new)))
         && !has_moved_between_blocks(path, old, new)
 }
 
@@ -241,6 +305,7 @@ mod tests {
             ("rm -rf $DIR/build\n", "rm -rf \"$DIR/build\"\n"),
             ("if (a) {\nb\n}\nc\n", "if (a) {\nb\nc\n}\n"),
             ("run\n", "run()\n"),
+            ("t = (4,)\n", "t = (4)\n"),
             ("a\nb\n", "b\na\n"),
         ] {
             assert!(!is_layout(before, after, Leeway::Anyone), "{after}");
@@ -250,6 +315,9 @@ mod tests {
     #[test]
     fn a_known_formatter_may_respell_but_not_reword() {
         assert!(is_layout("x = a && b || 0XAB\n", "x = (a && b) || 0xab\n", Leeway::Formatter));
+        assert!(is_layout("x = u'a' 'b', .5, 1.50\n", "x = \"ab\", 0.5, 1.5\n", Leeway::Formatter));
+        assert!(!is_layout("x = 10\n", "x = 100\n", Leeway::Formatter));
+        assert!(!is_layout("x = (1 + 2) * 3\n", "x = 1 + 2 * 3\n", Leeway::Formatter));
         assert!(!is_layout("x = a + b\n", "x = a - b\n", Leeway::Formatter));
         assert!(!is_layout("import os\nx\n", "x\n", Leeway::Formatter));
         assert!(is_layout("import os\nx\n", "x\n", Leeway::ImportFixer));

@@ -75,8 +75,14 @@ impl Choice {
         if files.len() > MOST_LISTED {
             listed += &format!("\n  and {}", text::count(files.len() - MOST_LISTED, "more file"));
         }
-        Err(Error::refused(format!("these files changed while a command of {agent} ran, and someone else may have changed them:{listed}"))
-            .hint("nothing was done; look with `mflow diff N`, then add `--unsure take` or `--unsure leave`, or say whose each is with `mflow assign N --to AGENT`"))
+        Err(Error::refused(format!(
+            "these files changed while a command of {agent} ran, and someone else may \
+            have changed them:{listed}"
+        ))
+        .hint(
+            "nothing was done; look with `mflow diff N`, then add `--unsure take` or \
+                `--unsure leave`, or say whose each is with `mflow assign N --to AGENT`",
+        ))
     }
 }
 

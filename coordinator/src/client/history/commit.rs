@@ -17,6 +17,7 @@ use super::index::{Staged, set_entries, store};
 use super::pick::{Pick, Picked, Picker, nothing_to_commit};
 use super::{Bench, Choice, Preview};
 use crate::client::{Client, new_id};
+use crate::engine::Uncommitted;
 use crate::git::{Committed, Entry, Git};
 use crate::os;
 
@@ -182,14 +183,16 @@ impl Client {
             self.pick(&mut attempt.bench, &request.choice, head.as_deref(), request.together)?;
         let mut tree = attempt.write_tree(&files)?;
         let mut hooks = Hooks { git: &own, are_on: request.runs_hooks, output: String::new() };
-        let checked = hooks.run("pre-commit", &[]);
+        let has_hook = request.runs_hooks && git.hook("pre-commit").is_some();
+        let dirty = if has_hook { git.uncommitted(None)? } else { Vec::new() };
+        let checked = if has_hook { hooks.run("pre-commit", &[]) } else { Ok(false) };
         if checked != Ok(false) {
             let agent = selected.agents.last().unwrap_or(caller).clone();
             let paths =
                 files.iter().filter(|it| it.is_changed()).map(|it| it.path.clone()).collect();
             self.ask::<()>(&Request::HooksRan { root: self.worktree.root(), agent, paths })?;
             checked?;
-            tree = self.keep_hooks_work(&mut attempt, &mut files, tree)?;
+            tree = self.keep_hooks_work(&mut attempt, &mut files, &dirty, tree)?;
         }
         let message = hooks
             .edit_message(&attempt.bench.scratch.path().join("COMMIT_EDITMSG"), &request.message)?;
@@ -224,12 +227,13 @@ impl Client {
         Ok(Some(Commit { id, paths, output: after.output, notes }))
     }
 
-    /// A hook may format and stage a file. That is kept for a file that is wholly in the commit. Any
-    /// other would bring along someone else's lines, so there only the formatting is taken.
+    /// A hook may write and stage a file. That is kept for a file that is wholly in the commit, or was
+    /// not `dirty` before. Any other would bring along someone else's lines, so only formatting is taken.
     fn keep_hooks_work(
         &mut self,
         attempt: &mut Attempt<'_>,
-        files: &mut [Picked],
+        files: &mut Vec<Picked>,
+        dirty: &[Uncommitted],
         tree: String,
     ) -> Result<String> {
         let staged = attempt.own.word(["write-tree"], &[])?;
@@ -238,6 +242,11 @@ impl Client {
         }
         let touched = attempt.own.changed_between(&tree, &staged);
         let reader = attempt.bench.git.as_mut().expect("a commit is made in a repository");
+        for path in touched.iter().filter(|path| dirty.iter().all(|it| it.path != **path)) {
+            if let Err(at) = files.binary_search_by(|file| file.path.cmp(path)) {
+                files.insert(at, Picked::unchanged(path, attempt.head.as_deref(), reader)?);
+            }
+        }
         let mut kept = Vec::new();
         for file in files.iter().filter(|file| file.is_whole && touched.contains(&file.path)) {
             kept.push((file.path.clone(), reader.file(Some(&staged), &file.path)?));
@@ -262,16 +271,16 @@ impl Client {
         let blobs: BTreeMap<_, _> =
             files.iter().map(|(file, new)| (&file.path, Committed::name(new.as_ref()))).collect();
         let receipt = |(file, _): &(&Picked, _)| {
-            let mut receipt = file.receipt.clone();
+            let mut receipt = file.receipt.clone()?;
             receipt.object.clone_from(&blobs[&file.path]);
             if let Some((path, blob)) = &mut receipt.moved_to {
                 *blob = blobs.get(&*path).cloned().flatten();
             }
-            (file.path.clone(), receipt)
+            Some((file.path.clone(), receipt))
         };
         self.ask(&Request::Committed {
             root: self.worktree.root(),
-            receipts: files.iter().map(receipt).collect(),
+            receipts: files.iter().filter_map(receipt).collect(),
         })
     }
 }

@@ -29,10 +29,27 @@ pub struct Picked {
     /// The versions that the commit goes beyond, in case one of them is staged.
     pub passed: Vec<Version>,
     /// Its `object` is still to be filled in.
-    pub receipt: Receipt,
+    pub receipt: Option<Receipt>,
 }
 
 impl Picked {
+    /// For a file that has no chosen change.
+    pub fn unchanged(path: &RepoPath, commit: Option<&str>, git: &mut Reader) -> Result<Self> {
+        let old = git.file(commit, path)?;
+        let (blob, is_executable) =
+            (git.blob(old.as_ref())?, old.as_ref().is_some_and(Entry::is_executable));
+        Ok(Self {
+            path: path.clone(),
+            old,
+            old_blob: blob.clone(),
+            blob,
+            is_executable,
+            is_whole: true,
+            passed: Vec::new(),
+            receipt: None,
+        })
+    }
+
     pub fn is_changed(&self) -> bool {
         self.blob != self.old_blob
             || self.old.as_ref().is_some_and(|old| old.is_executable() != self.is_executable)
@@ -230,13 +247,13 @@ impl Picker<'_> {
                     },
                 is_whole: matches!(&form, Form::Disk(it) if it.version() == last.after)
                     || blob.stored().version() == last.after,
-                receipt: Receipt {
+                receipt: Some(Receipt {
                     object: None,
                     at: last.id,
                     through,
                     except,
                     moved_to: onward.map(|it| (it.to.path.clone(), None)),
-                },
+                }),
                 old,
                 old_blob,
                 blob,
@@ -300,20 +317,26 @@ impl Picker<'_> {
         let others = in_the_way(&conflict.step, others, self.load)?;
         let whole = "or take the file as it is with --together";
         Ok(match &others[..] {
-            _ if (self.load)(*before)?.bytes().is_none() => {
-                Error::refused(format!("the journal doesn't have what {path} held before change {id}"))
-                    .hint("nothing was committed; take the file as it is with --together")
-            }
-            [] => Error::refused(format!("change {id} to {path} builds on lines that HEAD doesn't have, and that are from before mflow saw the file or from another commit"))
-                .hint(format!("nothing was committed; commit those with git first, {whole}")),
+            _ if (self.load)(*before)?.bytes().is_none() => Error::refused(format!(
+                "the journal doesn't have what {path} held before change {id}"
+            ))
+            .hint("nothing was committed; take the file as it is with --together"),
+            [] => Error::refused(format!(
+                "change {id} to {path} builds on lines that HEAD doesn't have, and \
+                that are from before mflow saw the file or from another commit"
+            ))
+            .hint(format!("nothing was committed; commit those with git first, {whole}")),
             others => {
                 let ids = numbers(others.iter().map(|it| it.id));
                 let first = match others.iter().any(|it| it.worker().is_none()) {
                     true => "by its number",
                     false => "with --agent",
                 };
-                Error::refused(format!("change {id} to {path} builds on uncommitted work by {} ({ids})", names(others)))
-                    .hint(format!("nothing was committed; commit that work first, {first}, {whole}"))
+                Error::refused(format!(
+                    "change {id} to {path} builds on uncommitted work by {} ({ids})",
+                    names(others)
+                ))
+                .hint(format!("nothing was committed; commit that work first, {first}, {whole}"))
             }
         })
     }

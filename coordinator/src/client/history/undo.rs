@@ -198,8 +198,11 @@ impl Client {
             }
             if content.bytes().is_none() && content.version() != last.after {
                 let most = limits::KEPT_FILE_BYTES >> 20;
-                return Err(Error::refused(format!("the journal doesn't have the earlier bytes of {path}: it is over {most} MiB, was pruned, or changed before mflow saw it"))
-                    .hint("nothing was written; leave that file out with --path"));
+                return Err(Error::refused(format!(
+                    "the journal doesn't have the earlier bytes of {path}: it \
+                    is over {most} MiB, was pruned, or changed before mflow saw it"
+                ))
+                .hint("nothing was written; leave that file out with --path"));
             }
             if shows_diff {
                 plan.preview.add_states(path, &start(path)?, state);
@@ -236,9 +239,19 @@ impl Client {
             step.change.kind == ChangeKind::Shell || !step.change.candidates.is_empty()
         };
         let notes = [
-            paths_of(&chosen.spared).map(|files| format!("Not covered: changes to {files} that only followed HEAD, or are committed.")),
-            paths_of(&later).map(|files| format!("Not covered: changes by an unknown author to {files}.")),
-            chosen.steps.iter().any(by_command).then(|| "Not covered: what commands did to ignored files, to git, or outside the worktree.".to_owned()),
+            paths_of(&chosen.spared).map(|files| {
+                format!(
+                    "Not covered: changes to {files} that only followed \
+                HEAD, or are committed."
+                )
+            }),
+            paths_of(&later)
+                .map(|files| format!("Not covered: changes by an unknown author to {files}.")),
+            chosen.steps.iter().any(by_command).then(|| {
+                "Not covered: what commands did to ignored files, to \
+                git, or outside the worktree."
+                    .to_owned()
+            }),
         ];
         Ok(notes.into_iter().flatten().collect())
     }

@@ -172,7 +172,12 @@ impl Engine {
             && ((has_markers(&step.after) && !has_markers(&step.before))
                 || (may_be_staged && question.is_staged()?)
                 || question.is_carried()?);
-        Ok(is_gits.then(|| (returned.cloned().unwrap_or_default(), false)))
+        let reversal = match returned {
+            _ if !is_gits => return Ok(None),
+            Some(reversal) => reversal.clone(),
+            None => self.left_behind(file, history)?,
+        };
+        Ok(Some((reversal, false)))
     }
 
     /// The earlier change whose taking away of work this one undoes, as a pop does a stash.

@@ -66,7 +66,12 @@ impl Engine {
     ) -> Result<Content> {
         let (before, is_under_way) = self.journal_predicted(file, earlier, found, closing)?;
         let step = Transition::between(&before, found);
-        if is_under_way || !step.is_change() {
+        // A hook that runs beside ours may have emptied the file, and be about to fill it.
+        let is_emptied = found.content.exists()
+            && found.content.bytes() == Some(&[])
+            && found.changed_at.is_some_and(|at| self.now.since(at) < predicted::WRITE_TIME)
+            && !self.agents_with_hooks_on(file).is_empty();
+        if is_under_way || is_emptied || !step.is_change() {
             return Ok(before.content);
         }
         let reported = self.report_on(file)?;

@@ -15,6 +15,9 @@ use crate::store::{Author, File, Filter};
 use crate::text::layout::{Leeway, is_reformatted};
 use crate::text::{Content, merge, words};
 
+/// For this long after a file changes, the write may still be under way.
+pub(super) const WRITE_TIME: Duration = Duration::from_secs(1);
+
 /// How well a call's write explains a file's content, from the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
@@ -129,7 +132,6 @@ impl Engine {
         found: &Found,
         has_run: bool,
     ) -> Result<Option<(Fit, Content)>> {
-        const WRITE_TIME: Duration = Duration::from_secs(1);
         let now = &found.content;
         let Some(expected) = target.expected else { return Ok(None) };
         if expected == now.into() {
