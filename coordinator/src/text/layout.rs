@@ -49,8 +49,9 @@ fn tokens(text: &[u8], leeway: Leeway) -> Vec<&[u8]> {
             (b")", Leeway::Anyone) => next.is_some_and(is_operator),
             (b",", Leeway::Anyone) => next.is_some_and(|next| !b")]}".contains(&next[0])),
             (_, Leeway::Anyone) => true,
-            // These come from `u''`, `.5`, `1.50` and `1e+9`.
+            // These come from `u''`, joined strings, `.5`, `1.50` and `1e+9`.
             (b"u" | b"U", _) if is_quote => false,
+            (b"b" | b"f" | b"r", _) if is_quote && matches!(last, Some(b"\"" | b"'")) => false,
             (b"0", _) if next == Some(b".") => false,
             (b".", _) => !is_number(last) && !is_number(next),
             (b"+", _) if is_number(last) => {
@@ -157,8 +158,10 @@ fn is_same_code(before: &[u8], after: &[u8], leeway: Leeway) -> bool {
         // A formatter may join two strings, or two `derive` attributes.
         _ => vec![spelt(text, leeway).concat().replace("]#[derive", "")],
     };
-    code(&old) == code(&new)
-        && (leeway == Leeway::ImportFixer || names(&old_imports) == names(&new_imports))
+    // Prose can pass for an import, and a formatter that sorts none needs no such split.
+    code(before) == code(after)
+        || (code(&old) == code(&new)
+            && (leeway == Leeway::ImportFixer || names(&old_imports) == names(&new_imports)))
 }
 
 /// Whether a line went into or out of a block, in a language where indentation makes the blocks.

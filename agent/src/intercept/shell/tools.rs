@@ -83,6 +83,10 @@ impl Chore {
 
 /// `@scope/name@1`, `name>=1` and `name[extra]` name their package thus.
 fn package_name(spec: &str) -> String {
+    // For a path or an address, the manifest has that in place of a version.
+    let is_place = spec.starts_with(['.', '/']) || spec.contains("://");
+    let spec =
+        if is_place { spec.trim_end_matches('/').rsplit('/').next().unwrap_or(spec) } else { spec };
     let end = spec.char_indices().skip(1).find(|(_, c)| "@=<>~![: ".contains(*c));
     spec[..end.map_or(spec.len(), |(at, _)| at)].to_owned()
 }
