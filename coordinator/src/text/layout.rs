@@ -82,7 +82,9 @@ fn meaningful_signs(all: &[&[u8]], is_callable: impl Fn(&[u8]) -> bool) -> HashS
                 open.pop();
                 let before = start.checked_sub(1);
                 if all[start] == b"("
-                    && !before.is_some_and(|it| is_callable(all[it]) || b">!".contains(&all[it][0]))
+                    && !before.is_some_and(|it| {
+                        is_callable(all[it]) || matches!(all[it], b">" | b"!" | b"import" | b"with")
+                    })
                 {
                     found.extend((commas == 1 && all[at - 1] == b",").then_some(at - 1));
                     found.extend(
@@ -318,7 +320,7 @@ mod tests {
     #[test]
     fn a_known_formatter_may_respell_but_not_reword() {
         assert!(is_layout("x = a && b || 0XAB\n", "x = (a && b) || 0xab\n", Leeway::Formatter));
-        assert!(is_layout("x = u'a' 'b', .5, 1.50\n", "x = \"ab\", 0.5, 1.5\n", Leeway::Formatter));
+        assert!(is_layout("x = u'a' 'c', .5, 1.50\n", "x = \"ac\", 0.5, 1.5\n", Leeway::Formatter));
         assert!(!is_layout("x = 10\n", "x = 100\n", Leeway::Formatter));
         assert!(!is_layout("x = (1 + 2) * 3\n", "x = 1 + 2 * 3\n", Leeway::Formatter));
         assert!(!is_layout("x = a + b\n", "x = a - b\n", Leeway::Formatter));

@@ -76,8 +76,16 @@ pub fn merge_neighbours(
             return None;
         }
         let is_found = |a: &Edit<'_>, b: &Edit<'_>| {
-            let both = [a.lines, b.lines].concat().concat();
-            versions.iter().filter_map(Content::text).any(|text| text.contains_str(&both))
+            let (a, b) = (a.lines.concat(), b.lines.concat());
+            let only_place = |text: &[u8], lines: &[u8]| {
+                text.find(lines).filter(|at| text.rfind(lines) == Some(*at))
+            };
+            versions.iter().filter_map(Content::text).any(|text| {
+                text.contains_str([&*a, &*b].concat())
+                    || only_place(text, &a)
+                        .zip(only_place(text, &b))
+                        .is_some_and(|(first, second)| first + a.len() <= second)
+            })
         };
         if first.hunk.before == second.hunk.before && !is_found(first, second) {
             if is_found(second, first) {
@@ -203,6 +211,7 @@ mod tests {
     fn insertions_at_one_point_keep_the_order_that_the_file_had() {
         assert_eq!(merged("az", "axz", "ayz", "ayxz").as_deref(), Some("ayxz"));
         assert_eq!(merged("az", "axz", "ayz", "axyz").as_deref(), Some("axyz"));
+        assert_eq!(merged("az", "axz", "ayz", "aywxz").as_deref(), Some("ayxz"));
         assert_eq!(merged("az", "axz", "axyz", ""), None);
     }
 
