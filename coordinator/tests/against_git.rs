@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mflow_coordinator::git::Git;
 use mflow_coordinator::patch;
-use mflow_coordinator::text::{Matching, apply_hunks, merge_text, unified};
+use mflow_coordinator::text::{Content, Matching, apply_hunks, merge_apart, merge_text, unified};
 use mflow_protocol::{FilePatch, text};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
@@ -115,6 +115,33 @@ fn apply(before: &[u8], diff: &str) -> Vec<u8> {
         panic!("not one update: {diff}")
     };
     apply_hunks(before, hunks, Matching::Unique).unwrap()
+}
+
+#[test]
+fn the_merge_that_spares_asking_git_gives_what_git_would() {
+    let (folder, mut spared) = (tempfile::tempdir().unwrap(), 0);
+    for seed in 0..600 {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let line = |rng: &mut ChaCha8Rng| match rng.random_range(0..5) {
+            0 => "}".to_owned(),
+            1 => String::new(),
+            _ => format!("line {}", rng.random::<u32>()),
+        };
+        let base: Vec<_> = (0..80).map(|_| line(&mut rng)).collect();
+        let [ours, theirs] = [(); 2].map(|()| mutate(&mut rng, &base, line));
+        let texts = [base, ours, theirs].map(|lines| lines.join("\n") + "\n");
+        let [base, ours, theirs] = texts.each_ref().map(|text| Content::from(text.as_str()));
+        if let Some(merged) = merge_apart(&base, &ours, &theirs) {
+            let files: Vec<_> = ["base", "ours", "theirs"]
+                .into_iter()
+                .zip(texts.each_ref().map(String::as_bytes))
+                .collect();
+            let gits = git(folder.path(), &files, &["merge-file", "-p", "ours", "base", "theirs"]);
+            assert_eq!(gits, (merged.bytes().unwrap().to_vec(), true), "seed {seed}");
+            spared += 1;
+        }
+    }
+    assert!(spared > 50, "{spared}");
 }
 
 #[test]

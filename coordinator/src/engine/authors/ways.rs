@@ -130,9 +130,15 @@ fn only_requires(before: &Content, after: &Content, names: &[String]) -> bool {
             || names.iter().any(|name| line.contains_str(folded(name.as_bytes())))
             || (names.is_empty() && has_version && !is_own_version)
     };
+    // It may also lay the rest out anew, which moves words between lines.
+    let others = |content: &Content| -> Vec<Vec<u8>> {
+        let lines = content.lines().into_iter().filter(|line| !is_about_them(line));
+        lines.flat_map(crate::text::words).map(<[u8]>::to_vec).collect()
+    };
     after.exists()
         && after.text().is_some()
-        && balance.values().all(|(count, line)| *count == 0 || is_about_them(line))
+        && (balance.values().all(|(count, line)| *count == 0 || is_about_them(line))
+            || others(before) == others(after))
 }
 
 #[cfg(test)]
@@ -158,7 +164,7 @@ mod tests {
     #[test]
     fn a_package_manager_answers_only_for_its_packages() {
         let ways = [Way::Requires(vec!["left_pad".into()])];
-        let before = "{\n  \"name\": \"a\"\n}\n";
+        let before = "{ \"name\":\n\"a\" }\n";
         let after =
             "{\n  \"name\": \"a\",\n  \"dependencies\": {\n    \"left-pad\": \"^1.3.0\"\n  }\n}\n";
         assert_eq!(fit_of(&ways, before, after), Some(Fit::Exact));
