@@ -21,14 +21,28 @@ fn restored(files: &str) -> Scratch {
 }
 
 #[test]
-fn the_journal_events_and_kept_versions_of_format_1_open() {
+fn the_journal_events_and_kept_versions_of_each_format_open() {
+    for store in ["store.sqlite", "../format-2/store.sqlite"] {
+        let repo = restored(store);
+        repo.mflow("blame a").ok().says("claude:writer");
+        repo.mflow("events").ok().says("docs");
+        let refused = repo.mflow("log --kept --json").items()[0]["id"].clone();
+        assert_eq!(repo.mflow(&format!("show {refused}")).stdout, "refused\n");
+        repo.mflow("commit --dry-run --agent claude:writer").ok().says("+TWO");
+        repo.mflow("undo --agent claude:writer").ok();
+        assert_eq!(repo.read("a"), "one\ntwo\n");
+    }
+}
+
+#[test]
+fn what_format_1_put_down_to_a_command_becomes_unsure() {
     let repo = restored("store.sqlite");
-    repo.mflow("blame a").ok().says("claude:writer");
-    repo.mflow("events").ok().says("docs");
-    let refused = repo.mflow("log --kept --json").items()[0]["id"].clone();
-    assert_eq!(repo.mflow(&format!("show {refused}")).stdout, "refused\n");
-    repo.mflow("undo --agent claude:writer").ok();
-    assert_eq!(repo.read("a"), "one\ntwo\n");
+    let store = rusqlite::Connection::open(repo.top.join(".git/mflow/store.sqlite")).unwrap();
+    store.execute("UPDATE changes SET kind = 'shell' WHERE kind = 'edit'", []).unwrap();
+    drop(store);
+    repo.mflow("commit --agent claude:writer -m old").exits(4);
+    repo.mflow("commit --agent claude:writer -m old --unsure take").ok();
+    assert_eq!(repo.sh("git show HEAD:a").stdout, "one\nTWO\n");
 }
 
 #[test]
