@@ -1,5 +1,7 @@
 //! Keeps what was lost as a buried version, tells whom it concerns, and settles it again.
 
+use std::collections::HashSet;
+
 use mflow_protocol::{
     AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, Reply, Result,
     limits,
@@ -81,6 +83,30 @@ impl Engine {
         history::find_loss(&write, &history, &pending, &|version| self.store.content(version))
     }
 
+    /// Lines that came with a move are lost to those who wrote them, and not only to the mover.
+    fn with_earlier_authors(&mut self, file: &File, loss: &Loss) -> Result<Loss> {
+        let (mut loss, has) = (loss.clone(), loss.from.line_set());
+        let gone: HashSet<_> = loss
+            .to
+            .lines()
+            .into_iter()
+            .filter(|it| !has.contains(it))
+            .map(<[u8]>::to_vec)
+            .collect();
+        let lineage = self.lineage_of(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+        for change in lineage.into_iter().filter(|it| it.path != file.path) {
+            let (before, after) =
+                (self.store.content(change.before)?, self.store.content(change.after)?);
+            let had = before.line_set();
+            if after.lines().into_iter().any(|line| gone.contains(line) && !had.contains(line)) {
+                loss.victims
+                    .extend(change.worker().filter(|it| !it.is_person()).cloned().map(Some));
+                loss.candidates.extend(change.candidates);
+            }
+        }
+        Ok(loss)
+    }
+
     /// `suspects` may be the writer, where that is unsure.
     pub(super) fn report_loss(
         &mut self,
@@ -89,6 +115,7 @@ impl Engine {
         suspects: &[AgentId],
         loss: &Loss,
     ) -> Result<()> {
+        let loss = &self.with_earlier_authors(file, loss)?;
         let author = Author {
             candidates: loss.candidates.iter().cloned().collect(),
             ..Author::new(ChangeKind::Buried, loss.victims.iter().flatten().next().cloned())

@@ -110,7 +110,21 @@ impl Engine {
         };
         let landing = changes.iter().rposition(is_own);
         let missed = &changes[landing.map_or(0, |landing| landing + 1)..];
-        let Some(last_missed) = missed.first() else { return Ok(()) };
+        let Some(last_missed) = missed.first() else {
+            // A late write can make a file that a late `rm` takes away before anyone has looked.
+            let has_vanished = ran
+                && !open.is_shell
+                && changes.is_empty()
+                && target.checked.version.is_none()
+                && self.now.since(open.began) >= limits::EDIT_LEASE;
+            let Some(made) = target.expected.filter(|it| has_vanished && it.version.is_some())
+            else {
+                return Ok(());
+            };
+            let parties =
+                Parties { victims: [Some(key.agent.clone())].into(), ..Parties::default() };
+            return self.bury(file, &parties, Content::ABSENT, self.store.content(made.version)?);
+        };
         let checked = self.store.content(target.checked.version)?;
         let mut parties = self.debts.get(file).map(|debt| debt.parties.clone()).unwrap_or_default();
         let dropped = match (landing, target.expected) {

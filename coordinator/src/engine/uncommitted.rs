@@ -84,7 +84,12 @@ impl Engine {
     }
 
     /// The changes since `after` to the file, and before that to the one that it was moved from.
-    fn lineage_of(&self, file: &File, after: ChangeId, most: usize) -> Result<Vec<Change>> {
+    pub(super) fn lineage_of(
+        &self,
+        file: &File,
+        after: ChangeId,
+        most: usize,
+    ) -> Result<Vec<Change>> {
         let mut changes = self.store.history(file, after, most)?.changes;
         let mut searched = changes.len();
         while let Some(start) = changes[..searched].iter().rposition(|it| it.before.is_none())

@@ -9,6 +9,7 @@ use crate::text::layout::{Leeway, reformatted};
 use crate::text::{Content, Hunk, hunks, merge, words};
 
 /// Going from `from` to `to` would bring back what the victims lost.
+#[derive(Clone)]
 pub struct Loss {
     /// `None` is a person, or an unsure author.
     pub victims: BTreeSet<Option<AgentId>>,

@@ -75,7 +75,7 @@ impl Store {
         let mut other = self.row(&same, values, read_change)?;
         if other.is_none() {
             let nearby = format!(
-                "{other_half} AND id BETWEEN ?4 - 64 AND ?4 + 64 AND +agent IS ?5 ORDER BY abs(id - ?4) LIMIT 16"
+                "{other_half} AND id BETWEEN ?4 - 64 AND ?4 + 64 AND coalesce(agent = ?5, 1) ORDER BY abs(id - ?4) LIMIT 16"
             );
             let agent = change.agent.as_ref().map(|agent| agent.as_str());
             let nearby =

@@ -175,6 +175,8 @@ impl Engine {
             let mut ways = Vec::new();
             for Writing { place, way, .. } in writes {
                 let source = match &way {
+                    // What others added while the call sat at a prompt must not count as seen by it.
+                    Way::Copies(source) if self.is_overtaken(key, source)? => None,
                     Way::Copies(source) => self.copied(source, &place, file, &step.after)?,
                     _ => None,
                 };
@@ -183,6 +185,13 @@ impl Engine {
             fitting.extend(ways::fit(&file.path, &ways, step).map(|fit| (key.clone(), fit)));
         }
         Ok(fitting)
+    }
+
+    /// Whether someone else has changed `file` since the call was checked.
+    fn is_overtaken(&self, key: &CallKey, file: &File) -> Result<bool> {
+        let Some(open) = self.calls.get(key) else { return Ok(false) };
+        let changes = self.store.changes(&Filter::applied(file, open.checked_at))?;
+        Ok(changes.iter().any(|it| it.after.is_some() && it.agent.as_ref() != Some(&key.agent)))
     }
 
     /// What `file` would hold if `source` had been copied or moved to `target`, which it lies in.
