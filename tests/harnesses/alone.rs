@@ -37,7 +37,7 @@ fn a_realistic_session_gets_no_refusal_and_no_note(harness: Harness) {
         wrote(tools.edit("src/app.py", "no such line", "x") + &tools.read("src/app.py") + &tools.edit("src/app.py", "def main():", "def run():"));
         wrote(tools.read("src/windows.txt") + &tools.edit("src/windows.txt", "two", "two\nand a half"));
         wrote(tools.read("VERSION") + &tools.write("VERSION", "1\n"));
-        wrote(tools.read("build/all.py") + &tools.write("build/all.py", "\n"));
+        wrote(tools.write("build/all.py", "\n"));
         wrote(tools.shell("git stash -uq && git stash pop -q && git add -A && git commit -qm work") + &tools.write("README.md", "# The app\n"));
         told.push(tools.shell("sed -i s/run/start/ src/app.py && git mv src/util.py src/tools.py && echo more >> README.md && git checkout -q -- README.md"));
         told.push(tools.shell("git reset -q --hard && git clean -fdq && cat > README.md <<'EOF'\n# Again\nEOF"));

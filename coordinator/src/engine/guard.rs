@@ -302,6 +302,12 @@ impl Engine {
                 None => !change.candidates.is_empty(),
             });
         }
+        // What its own build may have put in an ignored file is no one's work, and may be unreadable to it.
+        if changes.iter().any(|change| change.candidates.contains(agent))
+            && self.host.is_ignored(self.trees.root(file.tree), &file.path)
+        {
+            changes.retain(|change| !change.candidates.contains(agent));
+        }
         let Some(oldest) = changes.last() else {
             return self.examine_shared_identity(attempt, view);
         };
