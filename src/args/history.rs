@@ -40,8 +40,12 @@ impl Select {
 #[derive(Args)]
 pub struct Decide {
     /// What to do with unsure changes that the agent's commands may have made
-    #[arg(long, value_parser = PossibleValuesParser::new(["take", "leave"]).try_map(|word| word.parse::<Unsure>()))]
+    #[arg(long, value_parser = decision())]
     pub unsure: Option<Unsure>,
+}
+
+pub fn decision() -> impl TypedValueParser<Value = Unsure> {
+    PossibleValuesParser::new(["take", "leave"]).try_map(|word| word.parse())
 }
 
 #[derive(Args)]

@@ -105,6 +105,9 @@ pub enum WorktreeCommand {
         /// Land on this branch, now and from now on
         #[arg(long, value_name = "BRANCH")]
         onto: Option<String>,
+        /// What to do with files that changed while an earlier check ran
+        #[arg(long, value_parser = super::history::decision())]
+        unsure: Option<mflow_protocol::Unsure>,
     },
     /// Finish what a killed mflow left half done, and list what is amiss or saved
     #[command(after_help = "Example:\n  mflow worktree doctor")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mflow_coordinator::worktree::Worktree;
-use mflow_protocol::{Code, Place, Request, Result, Root};
+use mflow_protocol::{Code, Place, Request, Result, Root, Unsure};
 
 use super::{Live, Supervisor, to_the_end};
 use crate::Environment;
@@ -30,7 +30,9 @@ impl Live {
         loop {
             let setback = match assignment.worktree {
                 Some(name) => {
-                    land(self, &Landing { name, message, checks, is_for_agent: retries > 0 })
+                    // The agent is idle while a check runs, so what changes then is not its work.
+                    let (is_for_agent, unsure) = (retries > 0, Some(Unsure::Leave));
+                    land(self, &Landing { name, message, checks, is_for_agent, unsure })
                         .await?
                         .err()
                 }

@@ -203,6 +203,7 @@ impl Managed {
             included,
             conflicted,
             landing: None,
+            leftovers: None,
         }
     }
 }

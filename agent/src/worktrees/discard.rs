@@ -44,8 +44,8 @@ impl Worktrees {
             // Taken first, so that any later commit counts as one that nobody has looked at.
             let seen = self.tips(&managed.top(), Some(managed));
             let ignored = self.ignored_in(managed)?;
-            let (saved, ignored) =
-                (self.secure(managed, force)?, self.keep_ignored(managed, ignored)?);
+            let (saved, _) = self.secure(managed, force)?;
+            let ignored = self.keep_ignored(managed, ignored)?;
             let kept_branch = match managed.is_ready {
                 true => self.delete(managed, &seen, saved.is_some())?,
                 false => self.delete_unready(managed).map(|()| None)?,
@@ -59,8 +59,8 @@ impl Worktrees {
         self.exclusively(|| {
             let (git, target) = (managed.git()?, self.target_commit(managed)?);
             let seen = self.tips(&managed.top(), Some(managed));
-            let saved = self.secure(managed, force)?;
-            let before = Snapshot::take(&git, "before")?.commit;
+            let (saved, snapshot) = self.secure(managed, force)?;
+            let before = snapshot.map_or_else(|| Snapshot::take(&git, "before"), Ok)?.commit;
             let has_news = saved.is_none() && !seen.contains(&before);
             if has_news || self.tips(&managed.top(), Some(managed)) != seen {
                 return Err(Error::refused(format!(
@@ -92,7 +92,8 @@ impl Worktrees {
                 Some(own) => git.run(["checkout", "--quiet", checkout, "-B", own, &target])?,
                 None => git.run(["reset", "--quiet", reset, &target])?,
             };
-            self.save(&Managed { conflicted: Vec::new(), landing: None, ..managed.clone() })?;
+            let (conflicted, landing, leftovers) = Default::default();
+            self.save(&Managed { conflicted, landing, leftovers, ..managed.clone() })?;
             submodules::follow(git.top(), &before, &target, self.here.main())?;
             Ok(Discarded { saved, ..Discarded::default() })
         })
@@ -142,8 +143,9 @@ impl Worktrees {
         })
     }
 
-    /// Refuses if there is work to lose. With `force`, saves that instead.
-    fn secure(&self, managed: &Managed, force: bool) -> Result<Option<Saved>> {
+    /// Refuses if there is work to lose. With `force`, saves that instead. Also returns the state
+    /// that it went by.
+    fn secure(&self, managed: &Managed, force: bool) -> Result<(Option<Saved>, Option<Snapshot>)> {
         let (name, top) = (&managed.name, managed.top());
         if let Some(session) =
             self.store.busy()?.into_iter().find(|session| session.worktree == managed.path)
@@ -152,7 +154,7 @@ impl Worktrees {
                 .hint(format!("wait for it, or run `mflow session cancel {}`", session.id)));
         }
         if !managed.is_ready {
-            return Ok(None);
+            return Ok((None, None));
         }
         if !managed.exists() && top.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(Error::refused(format!(
@@ -167,14 +169,20 @@ impl Worktrees {
         });
         let snapshot = snapshot.transpose()?;
         let (standing, copies) = (self.standing(managed)?, managed.changed_copies());
-        match standing.work() {
-            None => Ok(None),
-            Some(_) if force => self.save_work(managed, snapshot.as_ref()).map(Some),
-            Some(_) if !copies.is_empty() => Err(Error::refused(format!("{name} has edited copies of {}, which never land", mflow_protocol::text::some_of(copies)))
-                .hint("take what you need of them, or add --force, which saves them first")),
-            Some(work) => Err(Error::refused(format!("{name} has {work}, which would be lost"))
-                .hint(format!("`mflow worktree land {name}` lands the work, and --force saves it under a ref first"))),
+        let Some(work) = standing.work() else { return Ok((None, snapshot)) };
+        if force {
+            return Ok((Some(self.save_work(managed, snapshot.as_ref())?), snapshot));
         }
+        if !copies.is_empty() {
+            let copies = mflow_protocol::text::some_of(copies);
+            return Err(Error::refused(format!(
+                "{name} has edited copies of {copies}, which never land"
+            ))
+            .hint("take what you need of them, or add --force, which saves them first"));
+        }
+        Err(Error::refused(format!("{name} has {work}, which would be lost")).hint(format!(
+            "`mflow worktree land {name}` lands the work, and --force saves it under a ref first"
+        )))
     }
 
     /// One ref that reaches its files, what was staged, and its commits.

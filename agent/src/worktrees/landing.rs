@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use mflow_coordinator::git::{Git, branch};
-use mflow_coordinator::os;
 use mflow_coordinator::worktree::git_dir;
 use mflow_protocol::{
-    Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, limits, text,
+    Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, Unsure, limits,
+    text,
 };
 use serde::Serialize;
 
-use super::rebase::{Rebased, contains, rebase};
+use super::leftovers::Leftovers;
+use super::rebase::{Rebased, rebase};
 use super::snapshot::Snapshot;
-use super::status::operation;
-use super::{Managed, Underway, Worktrees, submodules};
+use super::trial::Prepared;
+use super::{Managed, Saved, Worktrees, submodules};
 use crate::intercept::{Action, Ending, ToolCall};
 use crate::session::new_id;
 use crate::supervisor::{Live, Setback, to_the_end};
@@ -27,6 +28,8 @@ pub struct Landing<'a> {
     pub checks: &'a [String],
     /// After a setback the worktree stays rebased, with any conflict marked, for its agent to mend.
     pub is_for_agent: bool,
+    /// For the files that changed while an earlier check ran. Without it, those are an error.
+    pub unsure: Option<Unsure>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -34,13 +37,6 @@ pub struct Landed {
     pub commit: String,
     pub target: String,
     pub files: Vec<RepoPath>,
-}
-
-/// A worktree that has been moved to `commit`, which is on top of `onto`.
-struct Prepared {
-    onto: String,
-    commit: String,
-    files: Vec<RepoPath>,
 }
 
 /// Runs as `live`, whose folder is the worktree.
@@ -63,24 +59,40 @@ async fn in_turn(
 ) -> Result<Result<Landed, Setback>> {
     /// Only a commit that doesn't go through the queue can move the target meanwhile.
     const ATTEMPTS: usize = 5;
-    let Landing { name, message, is_for_agent, .. } = *landing;
+    let Landing { name, message, is_for_agent, mut unsure, .. } = *landing;
+    let tell = |saved: &Saved| {
+        live.notice(format!(
+            "files that changed during a check were in the way, and are saved; to get them back: {}",
+            saved.restore
+        ))
+    };
     for _ in 0..ATTEMPTS {
         let message = message.to_owned();
         let prepared = match worktrees
-            .change(name, move |all, it| all.prepare(it, &message, is_for_agent))
+            .change(name, move |all, it| all.prepare(it, &message, is_for_agent, unsure))
             .await?
         {
             Ok(prepared) => prepared,
             Err(setback) => return Ok(Err(setback)),
         };
+        prepared.saved.as_ref().map(tell).transpose()?;
+        // What is to land was settled when the landing began.
+        unsure = Some(Unsure::Leave);
         let moved = match live.check(landing.checks).await {
             Ok(None) => move_target(live, worktrees, name, &prepared).await.map(Ok),
             failed => failed.map(|setback| setback.map_or(Ok(false), Err)),
         };
         let stays = matches!(moved, Ok(Ok(true))) || (is_for_agent && matches!(moved, Ok(Err(_))));
-        let target = worktrees
-            .change(name, move |all, it| all.conclude(it, stays).map(|()| it.target.clone()))
+        let checked = (!landing.checks.is_empty()).then(|| prepared.commit.clone());
+        let (saved, target) = worktrees
+            .change(name, move |all, it| {
+                if let Some(checked) = checked {
+                    it.leftovers = Leftovers::find(&it.git()?, &checked)?;
+                }
+                Ok((all.conclude(it, stays)?, it.target.clone()))
+            })
             .await?;
+        saved.as_ref().map(tell).transpose()?;
         match moved? {
             Err(setback) => return Ok(Err(setback)),
             Ok(false) => {}
@@ -224,135 +236,5 @@ impl Worktrees {
                 Rebased::Commit(_) => Vec::new(),
             },
         )
-    }
-
-    fn prepare(
-        &self,
-        managed: &mut Managed,
-        message: &str,
-        is_for_agent: bool,
-    ) -> Result<Result<Prepared, Setback>> {
-        self.recover(managed)?;
-        let (git, onto, name) =
-            (managed.git()?, self.target_commit(managed)?, managed.name.clone());
-        if let Some(operation) = operation(&managed.top()) {
-            return Err(Error::refused(format!("{name} is in the middle of a {operation}"))
-                .hint("finish or abort that first"));
-        }
-        if branch(&managed.top()).as_ref() == Some(&managed.target) {
-            return Err(Error::usage(format!("{name} has its own target checked out"))
-                .hint("choose another with --onto"));
-        }
-        if let Some(setback) = managed.unresolved() {
-            return Ok(Err(setback));
-        }
-        submodules::prepare_landing(&managed.top(), self.here.main())?;
-        let before = Snapshot::take(&git, message)?;
-        let (commit, conflicts) = match rebase(&git, &before.commit, &onto)? {
-            Rebased::Commit(commit) => (commit, Vec::new()),
-            Rebased::Conflict { paths, .. } if !is_for_agent => {
-                return Ok(Err(conflict(managed, &paths)));
-            }
-            Rebased::Conflict { tree, paths } => {
-                self.save_work(managed, Some(&before))?;
-                (git.commit_tree(&tree, &[&onto], b"Conflicts")?, paths)
-            }
-        };
-        let files = git.changed_between(&onto, &commit);
-        let touched =
-            git.paths(["log", "--format=", "--name-only", "-z", &format!("{onto}..{commit}")])?;
-        if let Some(path) = touched.iter().find(|path| managed.included.contains_key(path)) {
-            return Err(Error::refused(format!(
-                "{name} has committed {path}, which .worktreeinclude only lends it"
-            ))
-            .hint("take it out of the commits"));
-        }
-        managed.landing = Some(Underway {
-            runner: os::own_process(),
-            before: before.clone(),
-            rebased: commit.clone(),
-        });
-        self.save(managed)?;
-        let moved = git
-            .run(["reset", "--quiet", &before.commit])
-            .and_then(|_| git.run(["reset", "--quiet", "--keep", &commit]))
-            .and_then(|_| submodules::follow(git.top(), &before.commit, &commit, self.here.main()));
-        moved.or_else(|error| self.conclude(managed, false).and(Err(error)))?;
-        if conflicts.is_empty() {
-            return Ok(Ok(Prepared { onto, commit, files }));
-        }
-        git.run(["reset", "--quiet", &onto])?;
-        managed.conflicted = conflicts;
-        self.conclude(managed, true).map(|()| Err(conflict(managed, &managed.conflicted)))
-    }
-
-    /// Ends a landing. Unless the worktree `stays` as it is now, it is put back as it was.
-    fn conclude(&self, managed: &mut Managed, stays: bool) -> Result<()> {
-        if let Some(Underway { before, rebased, .. }) = managed.landing.take().filter(|_| !stays) {
-            let git = managed.git()?;
-            // Someone has committed on top meanwhile, and going back would drop that.
-            let head = git.resolve("HEAD").unwrap_or_default();
-            if ![&rebased, &before.commit, &before.head].contains(&&head) {
-                return self.save(managed);
-            }
-            if git.run(["reset", "--quiet", "--keep", &before.commit]).is_err() {
-                // A check, or a person, has changed a file that has to go back.
-                self.save_work(
-                    managed,
-                    Some(&Snapshot::take(&git, "Changes made during a landing")?),
-                )?;
-                git.run(["reset", "--quiet", "--hard", &before.commit])?;
-            }
-            submodules::follow(git.top(), &rebased, &before.commit, self.here.main())?;
-            git.run(["reset", "--quiet", &before.head])?;
-            before.staged.map(|tree| git.run(["read-tree", &tree])).transpose()?;
-        }
-        self.save(managed)
-    }
-
-    /// Ends a landing whose process has died, and says whether there was one.
-    pub(super) fn recover(&self, managed: &mut Managed) -> Result<bool> {
-        let Some(Underway { rebased, .. }) =
-            managed.landing.clone().filter(|it| !os::is_running(it.runner))
-        else {
-            return Ok(false);
-        };
-        let git = managed.git()?;
-        // If HEAD is anywhere else, it never got there or someone has worked on from it.
-        let is_halfway = git.resolve("HEAD").as_ref() == Some(&rebased)
-            && !contains(&git, &managed.target_ref(), &rebased);
-        self.conclude(managed, !is_halfway).map(|()| true)
-    }
-}
-
-fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
-    let (files, target) = (text::some_of(paths), text::one_line(&managed.target));
-    Setback {
-        error: Error::new(
-            Code::Incomplete,
-            format!("{} conflicts with {target} in {files}", managed.name),
-        )
-        .hint(format!(
-            "in {}, commit the work, run `git rebase {target}`, resolve them, and land again",
-            managed.path
-        )),
-        for_agent: format!(
-            "Your work conflicts with what has reached {target} since you began. Both are now in the files. Resolve the conflicts in {}, \
-            keeping the intent of both sides, and remove the markers. Use no git command.",
-            paths.iter().map(RepoPath::as_str).collect::<Vec<_>>().join(", ")
-        ),
-    }
-}
-
-impl Managed {
-    fn unresolved(&self) -> Option<Setback> {
-        let has_markers = |path: &&RepoPath| {
-            let bytes = std::fs::read(self.top().join(path.to_path())).unwrap_or_default();
-            bytes.lines().any(|line| line.starts_with(b"<<<<<<< ") || line.starts_with(b">>>>>>> "))
-        };
-        let marked: Vec<_> = self.conflicted.iter().filter(has_markers).cloned().collect();
-        let mut setback = (!marked.is_empty()).then(|| conflict(self, &marked))?;
-        setback.error.hint = format!("resolve what is marked in {}, and land again", self.path);
-        Some(setback)
     }
 }

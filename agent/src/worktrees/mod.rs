@@ -5,10 +5,12 @@ mod discard;
 mod ignored;
 mod include;
 pub mod landing;
+mod leftovers;
 mod rebase;
 mod snapshot;
 mod status;
 mod submodules;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,6 +28,7 @@ use crate::session::Store;
 pub use create::Blueprint;
 pub use discard::{Discarded, SAVED_COPIES, Saved};
 pub use ignored::Ignored;
+use leftovers::Leftovers;
 use snapshot::Snapshot;
 pub use status::Standing;
 
@@ -48,6 +51,7 @@ pub struct Managed {
     /// Files that were left with conflict markers for an agent.
     conflicted: Vec<RepoPath>,
     landing: Option<Underway>,
+    leftovers: Option<Leftovers>,
 }
 
 /// How to put a worktree back if its landing fails, or its process dies.

@@ -4,6 +4,7 @@ use mflow_coordinator::files::failed;
 use mflow_coordinator::git::{Git, listing};
 use mflow_protocol::{Code, Error, RepoPath, Result, text};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::submodules;
 
@@ -25,25 +26,49 @@ pub fn stand_ins(git: &Git) -> Result<Vec<RepoPath>> {
     git.stand_ins(&git.paths(["ls-files", "-z", "--others", "--exclude-standard"])?)
 }
 
+/// The copy lasts as long as its folder.
+fn with_own_index(git: &Git) -> Result<(Git, TempDir)> {
+    let index = git.path("index")?;
+    let folder = tempfile::tempdir_in(index.parent().unwrap_or(&index))
+        .map_err(|error| failed(Code::Storage, "copy", &index, &error))?;
+    Ok((git.with_index_copy(&folder.path().join("index"))?, folder))
+}
+
+/// `head` itself, if the index has nothing more.
+fn commit_index(git: &Git, head: &str, message: &str) -> Result<String> {
+    let tree = git.word(["write-tree"], &[])?;
+    if tree == tree_of(git, head)? {
+        return Ok(head.to_owned());
+    }
+    git.commit_tree(&tree, &[head], message.as_bytes())
+}
+
 impl Snapshot {
     pub fn take(git: &Git, message: &str) -> Result<Self> {
-        let (head, index) = (git.word(["rev-parse", "--verify", "HEAD"], &[])?, git.path("index")?);
-        let unwritable = |error| failed(Code::Storage, "copy", &index, &error);
-        let folder = tempfile::tempdir_in(index.parent().unwrap_or(&index)).map_err(unwritable)?;
-        let own = git.with_index_copy(&folder.path().join("index"))?;
+        let head = git.word(["rev-parse", "--verify", "HEAD"], &[])?;
+        let (own, _folder) = with_own_index(git)?;
         let staged = own.word(["write-tree"], &[]).ok();
         let links = stand_ins(git)?;
         own.run(["add", "--all"])?;
         if !links.is_empty() {
             own.feed(["update-index", "--force-remove", "-z", "--stdin"], &listing(&links))?;
         }
-        let tree = own.word(["write-tree"], &[])?;
-        let commit = if tree == tree_of(git, &head)? {
-            head.clone()
-        } else {
-            git.commit_tree(&tree, &[&head], message.as_bytes())?
-        };
-        Ok(Self { head, staged, commit })
+        Ok(Self { commit: commit_index(&own, &head, message)?, head, staged })
+    }
+
+    /// The same, with `paths` as the commit `source` has them.
+    pub fn with_files_of(
+        &self,
+        git: &Git,
+        source: &str,
+        paths: &[RepoPath],
+        message: &str,
+    ) -> Result<Self> {
+        let (own, _folder) = with_own_index(git)?;
+        own.run(["read-tree", &self.commit])?;
+        let words = ["reset", "--quiet", "--pathspec-file-nul", "--pathspec-from-file=-", source];
+        own.feed(words, &listing(paths))?;
+        Ok(Self { commit: commit_index(&own, &self.head, message)?, ..self.clone() })
     }
 
     /// A commit records only where another repository stands, and none of its work.

@@ -79,7 +79,7 @@ pub fn run(context: &Context, command: WorktreeCommand, out: &mut Output) -> Res
             let _vacant = vacate(context, &managed, force)?;
             Ok(discarded("removed", &managed, all.remove(&managed, force)?, out))
         }
-        WorktreeCommand::Land { target, checks, message, onto } => {
+        WorktreeCommand::Land { target, checks, message, onto, unsure } => {
             let managed = all.managed(cwd, &target.name)?;
             onto.map(|onto| all.retarget(&managed, &onto)).transpose()?;
             let message = message.unwrap_or_else(|| format!("Work from {}", managed.name));
@@ -91,6 +91,7 @@ pub fn run(context: &Context, command: WorktreeCommand, out: &mut Output) -> Res
                     message: &message,
                     checks: &checks,
                     is_for_agent: false,
+                    unsure,
                 },
                 out,
             )
@@ -157,7 +158,9 @@ fn discarded(
                 saved
                     .as_ref()
                     .map(|it| format!(" Its work is saved; to get it back:\n  {}", it.restore)),
-                kept_branch.as_ref().map(|branch| format!("\nSomeone committed there meanwhile, so the branch {branch} is kept.")),
+                kept_branch.as_ref().map(|branch| {
+                    format!("\nSomeone committed there meanwhile, so the branch {branch} is kept.")
+                }),
                 copies.map(|folder| {
                     format!("\nIts edited copies of included files are in {folder}.")
                 }),
@@ -194,7 +197,11 @@ fn plan(all: &Worktrees, chosen: &[Managed], out: &mut Output) -> Result<u8> {
         .filter(|managed| managed.exists())
         .map(foresee)
         .collect::<Result<Vec<_>>>()?;
-    let items: Vec<_> = plans.iter().map(|(it, conflicts)| json!({ "name": it.name, "target": it.target, "work": it.work(), "conflicts": conflicts })).collect();
+    let item = |(it, conflicts): &(Standing, _)| {
+        let (name, target) = (&it.name, &it.target);
+        json!({ "name": name, "target": target, "work": it.work(), "conflicts": conflicts })
+    };
+    let items: Vec<_> = plans.iter().map(item).collect();
     Ok(out.items("worktree.planned", &items, "No worktree is in mflow's care.", || {
         table(
             0,

@@ -158,6 +158,43 @@ fn a_conflict_a_failed_check_or_work_in_the_way_leaves_both_sides_as_they_were()
 }
 
 #[test]
+fn what_a_check_writes_lands_only_after_a_decision() {
+    for (decision, landed) in [("leave", "work\n"), ("take", "a.txt\nreport\nsrc/app.rs\nwork\n")] {
+        let repo = repo();
+        let worktree = create(&repo, "w");
+        worktree.write("work", "x\n");
+        repo.sh(
+            "mflow worktree land w --check 'date >report; echo x >>a.txt; rm src/app.rs; false'",
+        )
+        .exits(1);
+        repo.mflow("worktree land w").exits(4).says("a.txt, report, src/app.rs").says("--unsure");
+        repo.mflow(&format!("worktree land w --unsure {decision}")).ok();
+        assert_eq!(repo.sh("git diff --name-only HEAD~").stdout, landed);
+        assert!(worktree.has("report"));
+    }
+}
+
+#[test]
+fn a_checks_output_does_not_land_when_the_target_moves_and_is_saved_if_it_is_in_the_way() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    worktree.write("work", "x\n");
+    repo.write_script(
+        repo.outside("bin/sneak"),
+        &format!(
+            "grep -q theirs a.txt && exit; echo check | tee report new >>a.txt
+            cd {}; echo theirs | tee new >a.txt; git add new; git commit -qam theirs",
+            repo.top.display()
+        ),
+    );
+    repo.mflow("worktree land w --check sneak").ok().says("--from refs/mflow/saved/");
+    assert_eq!(repo.sh("git diff --name-only HEAD~").stdout, "work\n");
+    assert_eq!(worktree.sh("git status --porcelain").stdout, "?? report\n");
+    let saved = "git show $(git for-each-ref --format='%(refname)' refs/mflow/saved):a.txt";
+    assert_eq!(repo.sh(saved).stdout, format!("{ABC}check\n"));
+}
+
+#[test]
 fn landings_queue_and_wait_for_the_leases_in_their_target() {
     let repo = repo();
     repo.mflow("claim f0 --as rival").ok();
