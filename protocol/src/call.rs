@@ -109,6 +109,20 @@ pub struct GitUse {
     pub makes_stash: bool,
     /// The stash that it applies or drops; `*` for all of them.
     pub takes_stash: Option<String>,
+    #[serde(default)]
+    pub imports: Vec<Import>,
+}
+
+/// How a git command brings a commit's work into files, and leaves it uncommitted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Import {
+    /// Makes the files of its sweep as this revision has them.
+    Files(String),
+    /// Applies the difference between two revisions.
+    Difference { from: String, to: String },
+    /// Applies what this revision has gained since it parted from HEAD.
+    Branch(String),
 }
 
 /// The uncommitted work that a git command takes with it.

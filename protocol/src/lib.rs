@@ -21,8 +21,8 @@ pub mod time;
 
 pub use agent::{Agent, AgentId, Caller, Charge};
 pub use call::{
-    Call, CallEnd, GitUse, Hunk, HunkLine, Intent, Lines, Milestone, Outcome, Replacement, Seen,
-    Sweep, SweepEffect, Target, Verdict,
+    Call, CallEnd, GitUse, Hunk, HunkLine, Import, Intent, Lines, Milestone, Outcome, Replacement,
+    Seen, Sweep, SweepEffect, Target, Verdict,
 };
 pub use command::{Dialect, Shell, Way, Writing};
 pub use error::{Code, Error, Result};

@@ -53,6 +53,85 @@ fn work_that_git_carries_to_another_branch_is_committed_there_alone() {
     }
 }
 
+/// The branch `other` is ahead of `main` by what `script` does, and agent `a` has two edits.
+fn behind_other(script: &str) -> Scratch {
+    let repo = repo();
+    repo.sh(&format!(
+        "git switch -qc other && {script} && git commit -qam other && git switch -q main"
+    ))
+    .ok();
+    repo.agent("a").edit("a.txt", "two", "TWO");
+    repo.agent("a").write("new", "x\n");
+    repo
+}
+
+#[test]
+fn work_that_git_carries_into_a_renamed_file_keeps_its_author_and_is_no_loss() {
+    for carry in [
+        &["git rebase -q --autostash other"][..],
+        &["git stash", "git merge other", "git stash pop"],
+    ] {
+        let repo = behind_other("git mv a.txt b.txt");
+        repo.agent("b").edit("a.txt", "eight", "EIGHT");
+        carry.iter().for_each(|command| drop(repo.sh(&format!("{command} && mflow log")).ok()));
+        repo.agent("a").read("new").silent();
+        repo.mflow("commit --agent claude:a -m a").ok();
+        assert_eq!(repo.sh("git show HEAD:b.txt").stdout, abc_with(&["two"]), "{carry:?}");
+        repo.mflow("undo --agent claude:b").ok();
+        assert_eq!(repo.sh("git status -s").stdout, "");
+    }
+}
+
+#[test]
+fn work_that_comes_back_from_the_stash_changed_is_never_passed_over() {
+    for (script, pop) in [
+        ("sed -i s/two/2/ a.txt", "git stash pop; mflow log; sed -i '/^[<=>2]/d' a.txt"),
+        (
+            "git mv a.txt b.txt && sed -i s/two/2/ b.txt",
+            "git stash pop; mflow log; sed -i '/^[<=>2]/d' b.txt",
+        ),
+        ("sed -i s/nine/9/ a.txt", "git show stash:a.txt | sed s/five/5/ >../a && mv ../a a.txt"),
+    ] {
+        let repo = behind_other(script);
+        repo.sh(&format!(
+            "git stash && mflow log && git merge other && mflow log; {pop}; git reset"
+        ))
+        .ok();
+        repo.mflow("commit --agent claude:a -m a").exits(4).says(".txt");
+    }
+}
+
+#[test]
+fn what_an_agents_git_brings_from_another_commit_is_that_agents() {
+    for import in [
+        "git checkout other -- a.txt",
+        "git restore -s other .",
+        "git cherry-pick -n other",
+        "git merge --squash other",
+    ] {
+        let repo = repo();
+        repo.sh("git switch -qc other && sed -i s/two/TWO/ a.txt && git commit -qam other && git switch -").ok();
+        let call = repo.agent("a").running(import);
+        call.before().silent();
+        repo.sh(import).ok();
+        repo.write("src/app.rs", "// a person's\n");
+        call.after(serde_json::json!({}));
+        repo.mflow("commit --agent claude:a -m a --unsure leave").ok();
+        assert_eq!(committed(&repo), abc_with(&["two"]), "{import}");
+        assert_eq!(repo.sh("git status -s").stdout, " M src/app.rs\n");
+    }
+}
+
+#[test]
+fn work_that_is_checked_out_away_after_a_partial_commit_is_not_committed() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO");
+    repo.agent("b").edit("a.txt", "eight", "EIGHT");
+    repo.mflow("commit --agent claude:b -m b").ok();
+    repo.sh("git checkout a.txt").ok();
+    repo.mflow("commit --agent claude:a -m a").exits(1);
+}
+
 #[test]
 fn undo_leaves_the_hunk_that_a_person_has_committed() {
     let repo = repo();

@@ -7,6 +7,7 @@ mod files;
 mod landings;
 mod oracle;
 mod orders;
+mod plain_git;
 mod replay;
 mod setups;
 

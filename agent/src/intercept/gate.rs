@@ -99,9 +99,9 @@ impl Parts<'_> {
             except: places(&git.except),
             ..sweep
         });
-        let GitCommand { name, runs_hooks, makes_stash, takes_stash, .. } = git;
-        let git =
-            GitUse { root: worktree.root(), name, sweep, runs_hooks, makes_stash, takes_stash };
+        let GitCommand { name, runs_hooks, makes_stash, takes_stash, imports, .. } = git;
+        let root = worktree.root();
+        let git = GitUse { root, name, sweep, runs_hooks, makes_stash, takes_stash, imports };
         self.of(worktree).shell.get_or_insert_default().git.push(git);
     }
 }

@@ -10,6 +10,7 @@ use mflow_protocol::{
 use super::calls::CallKey;
 use super::notes::Note;
 use super::observe::Transition;
+use super::uncommitted::AfterReset;
 use super::{Engine, wording};
 use crate::history::{self, Loss, Write};
 use crate::store::{Author, File};
@@ -79,7 +80,10 @@ impl Engine {
         if !after.exists() && self.store.has_just_arrived(file, before, self.now)? {
             return Ok(None);
         }
-        let pending = self.pending_lately(file, &history)?;
+        // What `git reset --hard` drops with a commit is meant to go, and git still has it.
+        let after_reset =
+            if kind == ChangeKind::Git { AfterReset::Committed } else { AfterReset::Uncommitted };
+        let pending = self.pending_lately(file, &history, after_reset)?;
         history::find_loss(&write, &history, &pending, &|version| self.store.content(version))
     }
 

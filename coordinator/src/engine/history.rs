@@ -8,7 +8,7 @@ use mflow_protocol::{
 };
 
 use super::{Client, Engine, Freshness, Parked, wording};
-use crate::history::is_executable;
+use crate::history::{is_executable, join_renamed_by_git};
 use crate::store::{File, Filter, Located};
 use crate::text::{file_diff, lines};
 
@@ -192,6 +192,7 @@ impl Engine {
                 1,
             )?;
         }
+        join_renamed_by_git(&mut files, &mut moves, &selection.changes);
         let changes = changes.into_iter().map(|change| change.id).collect();
         Ok(Selected { agents: filter.agents, changes, files: files.into_values().collect(), moves })
     }

@@ -79,6 +79,8 @@ pub struct GitActivity {
     /// Set while git holds the index.
     pub locked_index_at: Option<Timestamp>,
     pub wrote_index_at: Timestamp,
+    /// Absent where git keeps no log of HEAD.
+    pub moved_head_at: Option<Timestamp>,
 }
 
 /// A process, told apart from a later one with the same pid.

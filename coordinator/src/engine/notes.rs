@@ -80,7 +80,7 @@ impl Engine {
         let is_timeless = note.loss.is_none() && note.undone.is_empty() && note.redone.is_empty();
         let holds = note.undone.iter().any(is_settled)
             || !note.redone.iter().chain(&note.loss).all(is_settled);
-        Ok((is_timeless || holds).then_some(note.text))
+        Ok(Some(note.text).filter(|text| (is_timeless || holds) && !text.is_empty()))
     }
 
     fn text_of_revert(&mut self, agent: &AgentId, file: &File) -> Result<Option<String>> {
@@ -92,6 +92,22 @@ impl Engine {
         view.told = Some((&current).into());
         self.store.set_view(agent, file, &view, self.now)?;
         Ok(Some(wording::reverted(&file.path, &self.store.content(told.version)?, &current)))
+    }
+
+    /// For changes that stay undone, while their lines live on as other changes.
+    pub(super) fn forget_notes_of_undoing(&mut self, ids: &[ChangeId]) {
+        let is_stale = |note: &Note| note.undone.iter().any(|id| ids.contains(id));
+        let told = self.agents.iter().filter(|(_, state)| state.notes.iter().any(is_stale));
+        for agent in told.map(|(agent, _)| agent.clone()).collect::<Vec<_>>() {
+            let notes = self.agents.get_mut(&agent).into_iter().flat_map(|state| &mut state.notes);
+            for note in notes.filter(|note| is_stale(note)) {
+                note.undone.retain(|id| !ids.contains(id));
+                // It keeps its place, since notes that were sent are counted from the start.
+                if note.undone.is_empty() && note.redone.is_empty() {
+                    note.text.clear();
+                }
+            }
+        }
     }
 
     /// Runs after a commit, so that a crash repeats a note and never loses one.

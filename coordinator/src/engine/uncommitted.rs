@@ -3,9 +3,17 @@
 use mflow_protocol::{Change, ChangeId, FileHistory, Result, Reversal, limits};
 
 use super::{Engine, is_fatal};
+use crate::git::{Arrival, Visit};
 use crate::history::{Blame, Pending, Uncommitted};
 use crate::store::File;
 use crate::text::{Content, hunks};
+
+/// What the work of a commit counts as, once a reset has taken HEAD off that commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AfterReset {
+    Committed,
+    Uncommitted,
+}
 
 impl Engine {
     /// What `commit` lacks of a file. Where git can't say, that is every change.
@@ -43,36 +51,67 @@ impl Engine {
         Ok(changes)
     }
 
+    /// The commits at which HEAD has been since the file last changed, newest first.
+    pub(super) fn visits_since(&mut self, file: &File, history: &FileHistory) -> Vec<Visit> {
+        let mut visits = self.host.recent_heads(self.trees.root(file.tree));
+        let then = history.changes.last().and_then(|last| last.head.as_ref());
+        // A change may have been journaled in the middle of a command that moved HEAD several times.
+        if let Some(at) = visits.iter().rposition(|visit| Some(&visit.commit) == then) {
+            visits.truncate(at + 2);
+        }
+        visits
+    }
+
     /// What was uncommitted just before the change that is about to be journaled. By now, HEAD may
     /// have moved on from the commit that has it.
     pub(super) fn pending_lately(
         &mut self,
         file: &File,
         history: &FileHistory,
+        after_reset: AfterReset,
     ) -> Result<Vec<Pending>> {
         let root = self.trees.root(file.tree).clone();
         let head = self.host.head(&root);
-        let mut least = self.pending_in(file, history, head.as_deref())?;
-        let recent = if least.is_empty() { Vec::new() } else { self.host.recent_heads(&root) };
+        let now = self.pending_in(file, history, head.as_deref())?;
+        let mut visits = if now.is_empty() { Vec::new() } else { self.visits_since(file, history) };
+        // A stash resets HEAD to where it is.
+        let is_reset =
+            |pair: &[Visit]| pair[0].arrival == Arrival::Reset && pair[0].commit != pair[1].commit;
+        if after_reset == AfterReset::Uncommitted
+            && let Some(at) = visits.windows(2).position(is_reset)
+        {
+            visits.truncate(at + 1);
+        }
         let blob_in = |engine: &mut Self, commit: Option<&str>| {
             engine.host.git(&root).and_then(|git| git.file(commit, &file.path).ok()?)
         };
+        let exists = history.changes.last().is_some_and(|last| last.after.is_some());
         let mut tried = vec![blob_in(self, head.as_deref())];
-        for visit in recent {
+        // A commit that lacks the file can't tell how much of it was committed.
+        let mut least = (tried[0].is_some() || !exists).then(|| now.clone());
+        for visit in visits {
             let blob = blob_in(self, Some(&visit.commit));
-            if !least.is_empty() && !tried.contains(&blob) {
+            if (blob.is_some() || !exists) && !tried.contains(&blob) {
                 tried.push(blob);
                 let pending = self.pending_in(file, history, Some(&visit.commit))?;
-                least = if pending.len() < least.len() { pending } else { least };
+                least = least.filter(|it| it.len() <= pending.len()).or(Some(pending));
             }
         }
-        Ok(least)
+        Ok(least.unwrap_or(now))
     }
 
-    /// The changes that stayed with the commit that HEAD has just left.
-    pub(super) fn left_behind(&mut self, file: &File, history: &FileHistory) -> Result<Reversal> {
-        let (head, carried) =
-            (self.host.head(self.trees.root(file.tree)), self.pending_lately(file, history)?);
+    /// The changes that stayed with the commit that HEAD has just left. That is `from`, if it is known.
+    pub(super) fn left_behind(
+        &mut self,
+        file: &File,
+        history: &FileHistory,
+        from: Option<&str>,
+    ) -> Result<Reversal> {
+        let carried = match from {
+            Some(_) => self.pending_in(file, history, from)?,
+            None => self.pending_lately(file, history, AfterReset::Committed)?,
+        };
+        let head = self.host.head(self.trees.root(file.tree));
         let mut left = self.pending_in(file, history, head.as_deref())?;
         left.retain(|it| {
             it.reverses.is_none() && carried.iter().all(|other| other.change.id != it.change.id)

@@ -30,8 +30,17 @@ pub struct Head {
 #[derive(Clone)]
 pub struct Visit {
     pub commit: String,
-    /// HEAD came there because the commit was made, so no file was checked out.
-    pub was_committed: bool,
+    pub arrival: Arrival,
+}
+
+/// How HEAD came to a commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    /// The commit was made, so no file was checked out.
+    Commit,
+    /// Git doesn't record whether it changed the files too.
+    Reset,
+    Checkout,
 }
 
 impl Head {
@@ -57,13 +66,20 @@ impl Head {
         self.files = ["HEAD", "logs/HEAD", "reftable/tables.list"].map(|it| own.join(it)).into();
         self.files.extend(["packed-refs", "reftable/tables.list"].map(|it| common.join(it)));
         self.stamps = stamps(&self.files);
-        self.branch = branch(top);
+        // One run of git answers both, except before the first commit.
+        let both = self.git.run(["rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--"]);
+        let both = both.ok().filter(|_| top.join(".git").exists()).map(|it| text::encode(&it));
+        let mut lines = both.iter().flat_map(|it| it.lines());
+        (self.commit, self.recent) = (lines.next().map(str::to_owned), None);
+        self.branch = match lines.next() {
+            Some(name) => name.strip_prefix("refs/heads/").map(str::to_owned),
+            None => branch(top),
+        };
         if let Some(branch) = &self.branch {
             let file = common.join("refs/heads").join(text::to_path(branch));
             self.stamps.push(Stamp::of(&file));
             self.files.push(file);
         }
-        (self.commit, self.recent) = (self.git.resolve("HEAD"), None);
     }
 
     /// `None` before the first commit.
@@ -81,10 +97,16 @@ impl Head {
     pub fn recent(&mut self) -> Vec<Visit> {
         self.refresh();
         let list = || {
-            let words = ["log", "-g", "-8", "--no-show-signature", "--format=%H %gs", "HEAD", "--"];
+            let words =
+                ["log", "-g", "-16", "--no-show-signature", "--format=%H %gs", "HEAD", "--"];
             let visit = |line: &str| {
                 let (commit, why) = line.split_once(' ').unwrap_or((line, ""));
-                Visit { commit: commit.to_owned(), was_committed: why.starts_with("commit") }
+                let arrival = match why.split([' ', ':']).next() {
+                    Some("commit") => Arrival::Commit,
+                    Some("reset") => Arrival::Reset,
+                    _ => Arrival::Checkout,
+                };
+                Visit { commit: commit.to_owned(), arrival }
             };
             self.git.word(words, &[]).unwrap_or_default().lines().map(visit).collect()
         };

@@ -5,6 +5,7 @@ mod head;
 mod merge;
 mod reader;
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -17,7 +18,7 @@ use mflow_protocol::{Code, Error, RepoPath, Result, text};
 
 use crate::engine::Uncommitted;
 pub use forms::{Blob, Committed, Conversion};
-pub use head::{Head, Visit, branch};
+pub use head::{Arrival, Head, Visit, branch};
 pub use reader::Reader;
 
 /// Variables that would point git at another repository than the one it is run in.
@@ -406,6 +407,17 @@ impl Git {
             })
         };
         Ok(listing.split_str("\0").filter_map(parse).collect())
+    }
+
+    /// Each old name by its new one.
+    fn renames_between(&self, from: &str, to: &str) -> Result<HashMap<RepoPath, RepoPath>> {
+        let words = ["diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", from, to];
+        let listing = self.run(words)?;
+        let fields: Vec<_> = listing.split_str("\0").collect();
+        Ok(fields
+            .chunks_exact(3)
+            .filter_map(|it| Some((path_of(it[2])?, path_of(it[1])?)))
+            .collect())
     }
 
     pub fn changed_between(&self, from: &str, to: &str) -> Vec<RepoPath> {

@@ -77,6 +77,8 @@ pub struct Reader {
     /// By the id of a tree or a commit.
     folders: HashMap<String, Folder>,
     left_out: Option<HashSet<RepoPath>>,
+    /// Between two commits, each renamed file's old name by its new one.
+    renames: HashMap<[String; 2], HashMap<RepoPath, RepoPath>>,
 }
 
 impl Reader {
@@ -90,6 +92,7 @@ impl Reader {
             stored: HashMap::new(),
             folders: HashMap::new(),
             left_out: None,
+            renames: HashMap::new(),
         }
     }
 
@@ -205,6 +208,34 @@ impl Reader {
             self.left_out = Some(skipped.map(|(entry, _)| entry.path).collect());
         }
         Ok(self.left_out.as_ref().is_some_and(|paths| paths.contains(path)))
+    }
+
+    /// The name that a file of `commit` has in the `earlier` ones, which are newest first.
+    pub fn earlier_name(
+        &mut self,
+        commit: &str,
+        earlier: &[&str],
+        path: &RepoPath,
+    ) -> Result<Option<RepoPath>> {
+        const REMEMBERED_PAIRS: usize = 16;
+        if self.renames.len() > REMEMBERED_PAIRS {
+            self.renames.clear();
+        }
+        let mut lacking = Vec::new();
+        for other in earlier {
+            lacking.extend(self.file(Some(other), path)?.is_none().then_some(*other));
+        }
+        // Finding renames is costly. The oldest is for a file that was renamed twice.
+        for other in lacking.first().into_iter().chain(lacking.last()) {
+            let pair = [(*other).to_owned(), commit.to_owned()];
+            if !self.renames.contains_key(&pair) {
+                self.renames.insert(pair.clone(), self.git.renames_between(other, commit)?);
+            }
+            if let Some(name) = self.renames[&pair].get(path) {
+                return Ok(Some(name.clone()));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether any commit that only one of the two has changes the file.

@@ -7,6 +7,8 @@
 mod anchor;
 mod blame;
 mod loss;
+mod renames;
+mod reopened;
 mod replay;
 mod steps;
 mod uncommitted;
@@ -16,6 +18,7 @@ use mflow_protocol::{Result, Version};
 use crate::text::Content;
 pub use blame::Blame;
 pub use loss::{Loss, Write, find_loss};
+pub use renames::join_renamed_by_git;
 pub use replay::{Conflict, Form, Replay, State, Target};
 pub use steps::{Purpose, Step, is_only_layout, steps};
 pub use uncommitted::{Pending, Uncommitted};

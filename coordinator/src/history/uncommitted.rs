@@ -6,6 +6,7 @@ use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result, Reversal
 
 use super::Load;
 use super::anchor::{Anchor, Search};
+use super::reopened::reopened;
 use super::steps::splice;
 use crate::git::{Committed, Reader};
 use crate::text::{Content, Hunk, hunks, merge};
@@ -64,15 +65,35 @@ impl<'a> Uncommitted<'a> {
         let committed = git.committed(commit, &history.path)?;
         let mut search = Search { history, git, load };
         let positions = search.positions_of(&committed)?;
-        let Some(anchor) = search.exact(commit, &committed, &positions)? else {
-            return Self::by_content(history, &mut search, &committed);
+        let found = match search.exact(commit, &committed, &positions)? {
+            None => Self::by_content(history, &mut search, &committed)?,
+            Some(anchor) => {
+                let position = history.changes.partition_point(|it| it.id <= anchor.through);
+                let is_exact = anchor.except.is_empty() && positions.contains(&position);
+                Self {
+                    base: is_exact.then(|| search.state(position).0),
+                    ..Self::after(history, anchor)
+                }
+            }
         };
-        let position = history.changes.partition_point(|change| change.id <= anchor.through);
-        let is_exact = anchor.except.is_empty() && positions.contains(&position);
-        Ok(Self {
-            base: is_exact.then(|| search.state(position).0),
-            ..Self::after(history, anchor)
-        })
+        found.with_reopened(&committed.content, load)
+    }
+
+    fn with_reopened(mut self, committed: &Content, load: Load<'_>) -> Result<Self> {
+        let is_rewrite = |change: &Change| {
+            change.kind == ChangeKind::Git
+                && (self.base.is_none() || change.id > self.anchor.through)
+        };
+        if !self.history.changes.iter().any(is_rewrite) {
+            return Ok(self);
+        }
+        for change in reopened(self.history, self.anchor.through, &self.pending, committed, load)? {
+            self.anchor.except = [self.anchor.except, change.inverse()].into_iter().collect();
+            *self.counts.entry(change.id).or_default() += 1;
+            self.pending.push(Pending::plain(change));
+        }
+        self.pending.sort_by_key(|it| it.change.id);
+        Ok(self)
     }
 
     /// The blob is one that the file has never been, as after `git add -p` or a pull. This starts

@@ -203,6 +203,7 @@ impl Host for Machine {
         GitActivity {
             locked_index_at: written("index.lock"),
             wrote_index_at: written("index").unwrap_or_default(),
+            moved_head_at: written("logs/HEAD").or_else(|| written("reftable/tables.list")),
         }
     }
 

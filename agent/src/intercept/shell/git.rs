@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mflow_coordinator::worktree::{Worktree, resolve};
-use mflow_protocol::{Place, Sweep, SweepEffect};
+use mflow_protocol::{Import, Place, Sweep, SweepEffect};
 
 use super::args::{Args, Word};
 use super::programs::is_one_of;
@@ -32,6 +32,7 @@ pub struct GitCommand {
     pub runs_hooks: bool,
     pub makes_stash: bool,
     pub takes_stash: Option<String>,
+    pub imports: Vec<Import>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -154,6 +155,27 @@ impl GitCommand {
     }
 }
 
+fn imports(verb: &str, args: &Args) -> Vec<Import> {
+    let revisions = args.operands.iter().flatten().cloned();
+    let commits = !args.has("-n --no-commit");
+    match verb {
+        "checkout" if args.operands.len() > 1 && args.separator != Some(0) => {
+            args.operand(0).map(|it| Import::Files(it.to_owned())).into_iter().collect()
+        }
+        "restore" => {
+            args.value("-s --source").map(|it| Import::Files(it.to_owned())).into_iter().collect()
+        }
+        "cherry-pick" if !commits => {
+            revisions.map(|to| Import::Difference { from: format!("{to}^"), to }).collect()
+        }
+        "revert" if !commits => {
+            revisions.map(|from| Import::Difference { to: format!("{from}^"), from }).collect()
+        }
+        "merge" if args.has("--squash") => revisions.map(Import::Branch).collect(),
+        _ => Vec::new(),
+    }
+}
+
 impl Walk {
     pub fn git(&mut self, words: &[Word], input: Option<String>) {
         let global = Args::parse_leading(words, "-C -c --git-dir --work-tree --namespace");
@@ -171,6 +193,7 @@ impl Walk {
             };
             let valued = match verb {
                 "switch" | "restore" => "-c -C -s --source",
+                "merge" => "-m --message -F --file -s --strategy -X",
                 "clean" => "-e --exclude",
                 "add" | "rm" | "mv" | "apply" => "",
                 _ => VALUED,
@@ -201,6 +224,7 @@ impl Walk {
             let command = GitCommand {
                 folder,
                 name: format!("git {}", shown.join(" ")),
+                imports: imports(verb, &args),
                 ..GitCommand::default()
             };
             if verb == "clean" && args.values("-f --force").count() > 1 {

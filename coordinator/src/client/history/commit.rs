@@ -84,6 +84,7 @@ impl Client {
                 runs_hooks: request.runs_hooks,
                 makes_stash: false,
                 takes_stash: None,
+                imports: Vec::new(),
             }),
             ..LockRequest::new(
                 new_id(),
@@ -183,10 +184,9 @@ impl Client {
             self.pick(&mut attempt.bench, &request.choice, head.as_deref(), request.together)?;
         let mut tree = attempt.write_tree(&files)?;
         let mut hooks = Hooks { git: &own, are_on: request.runs_hooks, output: String::new() };
-        let has_hook = request.runs_hooks && git.hook("pre-commit").is_some();
-        let dirty = if has_hook { git.uncommitted(None)? } else { Vec::new() };
-        let checked = if has_hook { hooks.run("pre-commit", &[]) } else { Ok(false) };
-        if checked != Ok(false) {
+        if let Some(hook) = hooks.find("pre-commit") {
+            let dirty = git.uncommitted(None)?;
+            let checked = hooks.run_at(&hook, "pre-commit", &[]);
             let agent = selected.agents.last().unwrap_or(caller).clone();
             let paths =
                 files.iter().filter(|it| it.is_changed()).map(|it| it.path.clone()).collect();

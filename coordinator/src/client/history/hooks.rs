@@ -1,6 +1,7 @@
 //! Runs a repository's commit hooks, as `git commit` would.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use mflow_protocol::{Code, Error, Result, text};
@@ -15,24 +16,31 @@ pub struct Hooks<'a> {
 }
 
 impl Hooks<'_> {
-    /// Says whether there is such a hook.
-    pub fn run(&mut self, name: &str, args: &[&std::ffi::OsStr]) -> Result<bool> {
+    /// The hook of that name, if it is to run.
+    pub fn find(&self, name: &str) -> Option<PathBuf> {
         let is_skipped = !self.are_on && matches!(name, "pre-commit" | "commit-msg");
-        let Some(hook) = self.git.hook(name).filter(|_| !is_skipped) else { return Ok(false) };
+        (!is_skipped).then(|| self.git.hook(name))?
+    }
+
+    pub fn run(&mut self, name: &str, args: &[&OsStr]) -> Result<()> {
+        self.find(name).map_or(Ok(()), |hook| self.run_at(&hook, name, args))
+    }
+
+    pub fn run_at(&mut self, hook: &Path, name: &str, args: &[&OsStr]) -> Result<()> {
         // Through the shell, as git does for a script without a `#!` line.
         let mut command = self.git.program("sh");
         command
             .args(["-c", "\"$0\" \"$@\" 2>&1"])
-            .arg(&hook)
+            .arg(hook)
             .args(args)
             .env("GIT_EDITOR", ":")
             .stderr(Stdio::null());
         let output =
-            command.output().map_err(|error| failed(Code::Incomplete, "run", &hook, &error))?;
+            command.output().map_err(|error| failed(Code::Incomplete, "run", hook, &error))?;
         let printed = text::printable(&text::encode(&output.stdout)).into_owned();
         if output.status.success() {
             self.output.push_str(&printed);
-            return Ok(true);
+            return Ok(());
         }
         Err(Error::new(
             Code::Incomplete,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mflow_protocol::{
-    AgentId, Call, CallEnd, Change, ChangeId, Outcome, RepoPath, Result, Root, SweepEffect,
+    AgentId, Call, CallEnd, Change, ChangeId, GitUse, Outcome, RepoPath, Result, Root, SweepEffect,
     Timestamp, Way, Writing, limits,
 };
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,9 @@ pub struct Command {
     /// It has git delete untracked files.
     pub cleans: bool,
     writes: Vec<Writing<File>>,
+    /// Its git commands that bring in a commit's work.
+    #[serde(default)]
+    pub importing: Vec<GitUse>,
     /// The changes that were put down to it only because its output could be anything.
     guesses: Vec<(File, ChangeId)>,
     phase: Phase,
@@ -132,6 +135,7 @@ impl Engine {
             checks_out: shell.checks_out,
             cleans: sweeps.any(|sweep| sweep.untracked && sweep.effect == SweepEffect::Discard),
             writes,
+            importing: shell.git.iter().filter(|it| !it.imports.is_empty()).cloned().collect(),
             guesses: Vec::new(),
             phase: Phase::Running,
         })
@@ -399,6 +403,7 @@ impl Engine {
                     endings: Vec::new(),
                     way: Way::Formats { fixes_imports: true },
                 }],
+                importing: Vec::new(),
                 guesses: Vec::new(),
                 phase: Phase::Running,
             };

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use mflow_protocol::{Change, ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
+use mflow_protocol::{ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
 
 use super::{Origin, Suspects};
 use crate::engine::calls::CallKey;
 use crate::engine::observe::Transition;
+use crate::engine::uncommitted::AfterReset;
 use crate::engine::{Engine, Found, is_fatal};
-use crate::git::{Entry, Reader, Visit};
+use crate::git::{Arrival, Entry, Reader, Visit};
 use crate::history::is_executable;
 use crate::store::{Author, File};
 use crate::text::{Content, merge};
@@ -28,6 +29,10 @@ fn is_entry(
 fn is_in(git: &mut Reader, commit: &str, path: &RepoPath, content: &Content) -> Result<bool> {
     let entry = git.file(Some(commit), path)?;
     is_entry(git, entry, path, content)
+}
+
+pub(super) fn has_markers(content: &Content) -> bool {
+    content.text().is_some_and(|text| text.contains_str("<<<<<<< "))
 }
 
 /// What git has to say of one change.
@@ -49,7 +54,7 @@ impl Question<'_> {
     }
 
     /// Whether the file is now as HEAD has it, and git could have made it so.
-    fn is_checked_out(&mut self, is_new_to_journal: bool) -> Result<bool> {
+    fn is_checked_out(&mut self, may_precede_head: bool) -> Result<bool> {
         let entry = self.git.file(self.head.as_deref(), self.path)?;
         let Transition { after, modes, .. } = self.step;
         if !after.exists() && entry.is_some() {
@@ -63,29 +68,39 @@ impl Question<'_> {
         {
             return Ok(false);
         }
-        let mut earlier = Vec::new();
-        for visit in &self.recent {
-            earlier.push(self.git.file(Some(&visit.commit), self.path)?);
-        }
         // It was written first, and committed before anyone looked.
-        let was_just_committed = self.recent.first().is_some_and(|last| last.was_committed)
-            && earlier.get(1).is_none_or(|previous| *previous != entry);
-        Ok(!(was_just_committed && is_new_to_journal)
-            && (after.exists() || earlier.iter().any(Option::is_some)))
-    }
-
-    /// Whether HEAD has moved, and git has carried the uncommitted part of the file along.
-    fn is_carried(&mut self) -> Result<bool> {
-        let new = self.git.committed(self.head.as_deref(), self.path)?;
-        let Transition { before, after, .. } = self.step;
-        for visit in &self.recent {
-            let old = self.git.committed(Some(&visit.commit), self.path)?;
-            if old.entry != new.entry {
-                let [old, before, new] = [&old.content, before, &new.content].map(Content::with_lf);
-                return Ok(merge(&old, &before, &new).equals(&after.with_lf()));
+        if may_precede_head && self.recent.first().is_some_and(|it| it.arrival == Arrival::Commit) {
+            let previous = self.recent.get(1).map(|it| self.git.file(Some(&it.commit), self.path));
+            if previous.transpose()?.is_none_or(|previous| previous != entry) {
+                return Ok(false);
             }
         }
-        Ok(false)
+        for visit in self.recent.iter().filter(|_| !after.exists()) {
+            if self.git.file(Some(&visit.commit), self.path)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(after.exists())
+    }
+
+    /// The commit from which HEAD has moved, if git has carried the uncommitted part of the file along.
+    fn carried_from(&mut self) -> Result<Option<String>> {
+        let new = self.git.committed(self.head.as_deref(), self.path)?;
+        let Transition { before, after, .. } = self.step;
+        let mut tried = vec![new.entry];
+        for visit in &self.recent {
+            let entry = self.git.file(Some(&visit.commit), self.path)?;
+            if tried.contains(&entry) {
+                continue;
+            }
+            tried.push(entry.clone());
+            let old = self.git.checked_out(entry, self.path)?;
+            let [old, before, new] = [&old.content, before, &new.content].map(Content::with_lf);
+            if merge(&old, &before, &new).equals(&after.with_lf()) {
+                return Ok(Some(visit.commit.clone()));
+            }
+        }
+        Ok(None)
     }
 
     fn is_staged(&mut self) -> Result<bool> {
@@ -148,16 +163,22 @@ impl Engine {
             return Ok(None);
         }
         let comeback = self.comeback(history, step)?.filter(|it| it.kind == ChangeKind::Git);
-        let (head, recent) = (self.host.head(&root), self.host.recent_heads(&root));
+        let (head, recent) = (self.host.head(&root), self.visits_since(file, history));
+        let follows_head = history.changes.last().is_some_and(|last| last.head == head)
+            || activity
+                .moved_head_at
+                .zip(found.changed_at)
+                .is_some_and(|(moved, changed)| moved < changed);
+        let may_precede_head = returned.is_none() && !follows_head;
         let is_in_operation = has_run && self.host.is_in_git_operation(&root);
         let cleans = runners.iter().any(|key| self.commands[key].cleans);
         let Some(git) = self.host.git(&root) else { return Ok(None) };
         let is_untracked = !step.after.exists() && git.file(head.as_deref(), &file.path)?.is_none();
         let mut question = Question { git, path: &file.path, step, head, recent };
-        let is_reset = has_run && question.is_checked_out(returned.is_none())?;
+        let is_reset = has_run && question.is_checked_out(may_precede_head)?;
         let is_stashed = (is_reset || is_untracked) && question.is_stashed()?;
         if is_reset || is_stashed || (is_untracked && cleans) {
-            let pending = self.pending_lately(file, history)?;
+            let pending = self.pending_lately(file, history, AfterReset::Uncommitted)?;
             let Reversal { undoes, redoes } = pending.iter().map(|it| it.effect()).collect();
             return Ok(Some((Reversal { undoes: redoes, redoes: undoes }, is_stashed)));
         }
@@ -165,47 +186,20 @@ impl Engine {
         if let Some(away) = comeback.filter(|it| !it.reversal.is_empty() || !runners.is_empty()) {
             return Ok(Some((returned.cloned().unwrap_or_else(|| away.inverse()), false)));
         }
-        let has_markers =
-            |content: &Content| content.text().is_some_and(|text| text.contains_str("<<<<<<< "));
+        let is_conflict = has_markers(&step.after) && !has_markers(&step.before);
         let may_be_staged = is_in_operation || (returned.is_some() && !runners.is_empty());
-        let is_gits = has_run
-            && ((has_markers(&step.after) && !has_markers(&step.before))
-                || (may_be_staged && question.is_staged()?)
-                || question.is_carried()?);
+        let from = if has_run { question.carried_from()? } else { None };
+        let is_gits =
+            has_run && (is_conflict || (may_be_staged && question.is_staged()?) || from.is_some());
         let reversal = match returned {
             _ if !is_gits => return Ok(None),
             Some(reversal) => reversal.clone(),
-            None => self.left_behind(file, history)?,
+            // Work that comes back in conflict is uncommitted again, so no commit passes it over.
+            None if is_conflict && let Some(taking) = self.partial_comeback(history, step)? => {
+                taking.inverse()
+            }
+            None => self.left_behind(file, history, from.as_deref())?,
         };
         Ok(Some((reversal, false)))
-    }
-
-    /// The earlier change whose taking away of work this one undoes, as a pop does a stash.
-    pub(in crate::engine) fn comeback<'a>(
-        &self,
-        history: &'a FileHistory,
-        step: &Transition,
-    ) -> Result<Option<&'a Change>> {
-        const REACH: usize = 4;
-        let is_away = |change: &&Change| {
-            let is_undone = |id| history.changes.iter().any(|it| it.id == id && it.settled);
-            let undoes = &change.reversal.undoes;
-            change.kind != ChangeKind::Undo
-                && (change.kind == ChangeKind::Git || !undoes.is_empty())
-                && !change.settled
-                && undoes.iter().copied().all(is_undone)
-        };
-        let (before, after) = (step.before.with_lf(), step.after.with_lf());
-        for change in history.changes.iter().rev().filter(is_away).take(REACH) {
-            let (had, left) = (
-                self.store.content(change.before)?.with_lf(),
-                self.store.content(change.after)?.with_lf(),
-            );
-            let has_mode = is_executable(change.mode_before) == is_executable(step.modes[1]);
-            if (had != left || has_mode) && merge(&left, &before, &had).equals(&after) {
-                return Ok(Some(change));
-            }
-        }
-        Ok(None)
     }
 }

@@ -5,8 +5,10 @@
 //! candidates the agents that could have made it. Being the only agent at work proves nothing.
 
 mod assign;
+mod carried;
 mod commands;
 mod git;
+mod imports;
 mod predicted;
 mod ways;
 
@@ -51,6 +53,27 @@ impl From<Author> for Origin {
     }
 }
 
+impl Origin {
+    /// Whether nobody answers for the change, though it may hold work that git had taken away.
+    fn may_hide_work(&self, step: &Transition) -> bool {
+        let is_open = match self.author.kind {
+            ChangeKind::External => self.author.agent.is_none(),
+            ChangeKind::Git => git::has_markers(&step.after),
+            _ => false,
+        };
+        is_open && self.reversal.is_empty() && step.after.exists()
+    }
+
+    /// With any, the change is unsure.
+    fn add_candidates(&mut self, mut agents: BTreeSet<AgentId>) {
+        if !agents.is_empty() {
+            agents.extend(self.author.candidates.drain(..));
+            let call = self.author.call.take();
+            self.author = Author { call, ..Author::unsure(agents.into_iter().collect()) };
+        }
+    }
+}
+
 fn hook_author(agent: &AgentId, call: &str) -> Author {
     Author::new(ChangeKind::Shell, Some(agent.clone())).in_call(call, "after-tool hook")
 }
@@ -79,7 +102,22 @@ impl Engine {
             found.changed_at.filter(|_| reported.is_none()).unwrap_or(self.now).min(self.now);
         let suspects = reported.unwrap_or_else(|| self.suspects_at(found.changed_at));
         let history = self.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
-        let (origin, guess) = self.find_origin(file, &step, found, &suspects, &history, closing)?;
+        let (mut origin, guess) =
+            self.find_origin(file, &step, found, &suspects, &history, closing)?;
+        if origin.may_hide_work(&step) {
+            let renamed = self.before_rename(file, &before.content)?;
+            if let Some(renamed) = &renamed
+                && self.journal_renamed_work(file, renamed, &before, found)?
+            {
+                return Ok(found.content.clone());
+            }
+            let histories = renamed.iter().map(|(earlier, _)| earlier).chain([&history]);
+            let mut authors = self.authors_of_comeback(histories, &step)?;
+            // Whoever resolves a conflict finishes the change that brought it.
+            let conflict = history.changes.last().filter(|_| git::has_markers(&step.before));
+            authors.extend(conflict.into_iter().flat_map(|it| it.candidates.clone()));
+            origin.add_candidates(authors);
+        }
         let id = self.record(file, origin, &step, time, None)?;
         if let Some(command) = guess.and_then(|key| self.commands.get_mut(&key)) {
             command.note_guess(file, id);
@@ -112,6 +150,9 @@ impl Engine {
                 self.by_git(file, step, found, suspects, history, returned.as_ref())? =>
             {
                 return Ok((origin, None));
+            }
+            _ if let Some(key) = self.importer_of(file, step, suspects) => {
+                return Ok((self.by_command(file, &key, Fit::Exact), None));
             }
             Some((key, fit)) if self.commands[&key].may_guess(file, step) => {
                 return Ok((self.by_command(file, &key, fit), Some(key)));

@@ -1,0 +1,211 @@
+//! Follows uncommitted work that git takes out of a file and brings back in another form: under a
+//! new name, between conflict markers, or together with someone's next edit.
+
+use std::collections::{BTreeSet, HashSet};
+
+use mflow_protocol::{
+    AgentId, Change, ChangeId, ChangeKind, FileHistory, Result, Reversal, limits,
+};
+
+use crate::engine::observe::Transition;
+use crate::engine::{Engine, Found};
+use crate::history::{is_executable, with_executable};
+use crate::store::{Author, File};
+use crate::text::{Content, merge, words};
+
+/// The latest few changes that took work out of the file, while that work is still out.
+fn takings(history: &FileHistory) -> impl Iterator<Item = &Change> {
+    const REACH: usize = 4;
+    let is_undone = |id| history.changes.iter().any(|it| it.id == id && it.settled);
+    let is_taking = move |change: &&Change| {
+        let undoes = &change.reversal.undoes;
+        change.kind != ChangeKind::Undo
+            && (change.kind == ChangeKind::Git || !undoes.is_empty())
+            && !change.settled
+            && undoes.iter().copied().all(is_undone)
+    };
+    history.changes.iter().rev().filter(is_taking).take(REACH)
+}
+
+/// The changes that `taking` took out, oldest first.
+fn work_of<'a>(history: &'a FileHistory, taking: &'a Change) -> impl Iterator<Item = &'a Change> {
+    history.changes.iter().filter(|change| taking.reversal.undoes.contains(&change.id))
+}
+
+/// The lines with words in them that `after` has more often than `before`.
+fn added_lines(before: &Content, after: &Content) -> HashSet<Vec<u8>> {
+    let (before, after) = (before.with_lf(), after.with_lf());
+    let had = before.line_counts();
+    let is_added = |(line, count): &(&[u8], usize)| {
+        had.get(line) < Some(count) && words(line).next().is_some()
+    };
+    after.line_counts().into_iter().filter(is_added).map(|(line, _)| line.to_vec()).collect()
+}
+
+impl Engine {
+    /// The earlier change whose taking away of work this one undoes, as a pop does a stash.
+    pub(in crate::engine) fn comeback<'a>(
+        &self,
+        history: &'a FileHistory,
+        step: &Transition,
+    ) -> Result<Option<&'a Change>> {
+        let (before, after) = (step.before.with_lf(), step.after.with_lf());
+        for taking in takings(history) {
+            let (had, left) = (
+                self.store.content(taking.before)?.with_lf(),
+                self.store.content(taking.after)?.with_lf(),
+            );
+            let has_mode = is_executable(taking.mode_before) == is_executable(step.modes[1]);
+            if (had != left || has_mode) && merge(&left, &before, &had).equals(&after) {
+                return Ok(Some(taking));
+            }
+            // A stash and a checkout may have been seen as one change, of which only the stash returns.
+            let work: Vec<_> = work_of(history, taking).collect();
+            if taking.kind == ChangeKind::Git
+                && taking.reversal.redoes.is_empty()
+                && self.replay_on(&step.before, &work, step.modes[1], &step.after)?.is_some()
+            {
+                return Ok(Some(taking));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The change by which git took out work that this one brings some of back.
+    pub(super) fn partial_comeback<'a>(
+        &self,
+        history: &'a FileHistory,
+        step: &Transition,
+    ) -> Result<Option<&'a Change>> {
+        let is_gits = |it: &&Change| it.kind == ChangeKind::Git && !it.reversal.undoes.is_empty();
+        for taking in takings(history).filter(is_gits) {
+            let (added, removed) =
+                (added_lines(&step.before, &step.after), added_lines(&step.after, &step.before));
+            for work in work_of(history, taking) {
+                let (old, new) =
+                    (self.store.content(work.before)?, self.store.content(work.after)?);
+                if !added_lines(&old, &new).is_disjoint(&added)
+                    || !added_lines(&new, &old).is_disjoint(&removed)
+                {
+                    return Ok(Some(taking));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The agents whose work an unsure change may have brought back, by any of these `histories`.
+    pub(super) fn authors_of_comeback<'a>(
+        &self,
+        histories: impl Iterator<Item = &'a FileHistory>,
+        step: &Transition,
+    ) -> Result<BTreeSet<AgentId>> {
+        let mut authors = BTreeSet::new();
+        for history in histories {
+            let taking = self.partial_comeback(history, step)?;
+            for work in taking.into_iter().flat_map(|taking| work_of(history, taking)) {
+                let worker = work.worker().filter(|it| !it.is_person());
+                authors.extend(worker.into_iter().chain(&work.candidates).cloned());
+            }
+        }
+        Ok(authors)
+    }
+
+    /// The history of the name that the file had before HEAD last moved, and the file as HEAD has it.
+    /// `None` unless git has renamed it, and `before` has nothing uncommitted.
+    pub(super) fn before_rename(
+        &mut self,
+        file: &File,
+        before: &Content,
+    ) -> Result<Option<(FileHistory, Content)>> {
+        let root = self.trees.root(file.tree).clone();
+        let (head, recent) = (self.host.head(&root), self.host.recent_heads(&root));
+        let commits: Vec<_> = recent.iter().map(|visit| visit.commit.as_str()).collect();
+        // Where git can't be asked, the change is unsure.
+        let renamed = self.host.git(&root).zip(head).and_then(|(git, head)| {
+            let entry = git.file(Some(&head), &file.path).ok()??;
+            let committed = git.checked_out(Some(entry), &file.path).ok()?.content;
+            let is_clean = !before.exists() || committed == *before;
+            let path =
+                is_clean.then(|| git.earlier_name(&head, &commits, &file.path).ok()?)??;
+            Some((path, committed))
+        });
+        let Some((path, committed)) = renamed else { return Ok(None) };
+        let source = File { tree: file.tree, path };
+        // If it is there, it is another file by now.
+        if self.store.head(&source)?.is_none() || self.read(&source).content.exists() {
+            return Ok(None);
+        }
+        self.observe(&source)?;
+        let history = self.store.history(&source, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+        Ok(Some((history, committed)))
+    }
+
+    /// If `found` is the committed file with the work that git took from its earlier name, journals
+    /// each piece of that work again for its author. Says whether it did.
+    pub(super) fn journal_renamed_work(
+        &mut self,
+        file: &File,
+        (earlier, committed): &(FileHistory, Content),
+        before: &Found,
+        found: &Found,
+    ) -> Result<bool> {
+        for taking in takings(earlier).filter(|it| it.kind == ChangeKind::Git) {
+            let work: Vec<_> = work_of(earlier, taking).collect();
+            let Some(versions) = self.replay_on(committed, &work, found.mode, &found.content)?
+            else {
+                continue;
+            };
+            let authors = work.iter().map(|change| Author {
+                agent: change.worker().cloned(),
+                call: change.call.clone(),
+                tool: change.tool.clone(),
+                ..Author::unsure(change.candidates.clone())
+            });
+            let authors = [Author::new(ChangeKind::Git, None)].into_iter().chain(authors);
+            let mut from = before;
+            for (author, to) in authors.zip(&versions) {
+                let step = Transition::between(from, to);
+                if step.is_change() {
+                    self.journal(file, author, &step, Reversal::default(), self.now)?;
+                }
+                from = to;
+            }
+            let source = File { tree: file.tree, path: earlier.path.clone() };
+            for loss in self.store.open_losses(&source)? {
+                if loss.after == taking.before {
+                    self.store.settle(loss.id, "")?;
+                }
+            }
+            self.forget_notes_of_undoing(&taking.reversal.undoes);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// `start`, and what each change makes of it in turn. `None` unless that leads to `end`.
+    fn replay_on(
+        &self,
+        start: &Content,
+        work: &[&Change],
+        last_mode: Option<u32>,
+        end: &Content,
+    ) -> Result<Option<Vec<Found>>> {
+        let changes_mode =
+            |it: &&&Change| is_executable(it.mode_before) != is_executable(it.mode_after);
+        let mode_before = |rest: &[&Change]| match rest.iter().find(changes_mode) {
+            Some(next) => Some(with_executable(last_mode, is_executable(next.mode_before))),
+            None => last_mode,
+        };
+        let mut versions = vec![Found { mode: mode_before(work), ..start.clone().into() }];
+        for (index, change) in work.iter().enumerate() {
+            let (old, new) =
+                (self.store.content(change.before)?, self.store.content(change.after)?);
+            let Some(next) = merge(&old, &versions[index].content, &new).clean() else {
+                return Ok(None);
+            };
+            versions.push(Found { mode: mode_before(&work[index + 1..]), ..next.into() });
+        }
+        Ok(Some(versions).filter(|all| all[1..].last().is_some_and(|last| last.content == *end)))
+    }
+}

@@ -1,0 +1,83 @@
+//! Recognises what an agent's git brings in from a commit and leaves uncommitted, as
+//! `git checkout BRANCH -- FILE` does. That is the agent's change, like a copy.
+
+use mflow_protocol::{GitUse, Import, RepoPath, Result, Scope};
+
+use super::Suspects;
+use crate::engine::Engine;
+use crate::engine::calls::CallKey;
+use crate::engine::observe::Transition;
+use crate::git::Reader;
+use crate::store::File;
+use crate::text::{Content, merge};
+
+/// Whether the change is what the command's imports make of the file, or the first few of them.
+fn explains(
+    git: &mut Reader,
+    command: &GitUse,
+    path: &RepoPath,
+    step: &Transition,
+) -> Result<bool> {
+    let mut expected = step.before.clone();
+    for import in &command.imports {
+        let (from, to) = match import {
+            Import::Files(revision) => (None, revision),
+            Import::Difference { from, to } => (Some(from.clone()), to),
+            Import::Branch(tip) => {
+                (Some(git.git.word(["merge-base", "--end-of-options", "HEAD", tip], &[])?), tip)
+            }
+        };
+        let Some(theirs) = file_in(git, to, path)? else { return Ok(false) };
+        expected = match from {
+            None => theirs,
+            Some(from) => match file_in(git, &from, path)? {
+                Some(base) => merge(&base, &expected, &theirs).content,
+                None => return Ok(false),
+            },
+        };
+        if expected == step.after && expected != step.before {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// `None` if `revision` names no commit.
+fn file_in(git: &mut Reader, revision: &str, path: &RepoPath) -> Result<Option<Content>> {
+    // A line break would end the request to git early.
+    if revision.contains(char::is_control) {
+        return Ok(None);
+    }
+    let commit = git.resolve(&format!("{revision}^{{commit}}"))?;
+    commit.map(|commit| Ok(git.committed(Some(&commit), path)?.content)).transpose()
+}
+
+fn covers(command: &GitUse, path: &RepoPath) -> bool {
+    let file = Scope::File(path.key());
+    command.sweep.as_ref().is_none_or(|sweep| {
+        sweep.places.iter().any(|place| place.scope().is_ok_and(|scope| scope.overlaps(&file)))
+    })
+}
+
+impl Engine {
+    /// The one running command that brings in just this change.
+    pub(super) fn importer_of(
+        &mut self,
+        file: &File,
+        step: &Transition,
+        suspects: &Suspects,
+    ) -> Option<CallKey> {
+        let (root, mut importers) = (self.trees.root(file.tree), Vec::new());
+        for key in &suspects.always {
+            let commands = self.commands.get(key).into_iter().flat_map(|it| &it.importing);
+            for command in commands.filter(|it| it.root == *root && covers(it, &file.path)) {
+                // Where git can't be asked, the change is unsure.
+                if explains(self.host.git(root)?, command, &file.path, step) == Ok(true) {
+                    importers.push(key.clone());
+                }
+            }
+        }
+        importers.dedup();
+        importers.pop().filter(|_| importers.is_empty())
+    }
+}
