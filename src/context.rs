@@ -6,14 +6,15 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mflow_agent::Environment;
-use mflow_agent::install::Installer;
 use mflow_agent::supervisor::Supervisor;
 use mflow_agent::supervisor::control::Control;
 use mflow_agent::worktrees::Worktrees;
-use mflow_coordinator::client::{Client, Launcher};
-use mflow_coordinator::files::failed;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_client::{Client, Launcher};
+use mflow_harness::Environment;
+use mflow_harness::install::Installer;
+use mflow_platform::files::failed;
+use mflow_platform::os;
 use mflow_protocol::{AgentId, Caller, Code, LeaseId, Result, text};
 
 pub const AGENT: &str = "MFLOW_AGENT";
@@ -116,7 +117,7 @@ impl Context {
     pub fn caller(&self) -> Caller {
         let words = || env::args_os().skip(1).map(|word| text::from_path(word.as_ref())).collect();
         self.name().map_or_else(
-            || Caller::Process { words: words(), parent: std::os::unix::process::parent_id() },
+            || Caller::Process { words: words(), parent: os::parent_pid() },
             Caller::Named,
         )
     }

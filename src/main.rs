@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use mflow_agent::Harness;
+use mflow_harness::Harness;
 use mflow_protocol::Error;
 
 use args::Cli;

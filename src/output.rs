@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anstyle::{AnsiColor, Style};
 pub use mflow_agent::board::clock;
 use mflow_agent::session::Record;
-use mflow_coordinator::os;
+use mflow_platform::os;
 use mflow_protocol::{Error, Event, Timestamp, text};
 use serde::Serialize;
 use serde_json::{Value, json};

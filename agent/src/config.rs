@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::config::{Config as ProjectFile, parse_toml, read_toml, toml_error};
-use mflow_coordinator::files::{failed, read_settings, replace};
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_coordinator::config::Config as ProjectFile;
+use mflow_harness::Environment;
+use mflow_platform::files::{failed, replace};
+use mflow_platform::settings::{parse_toml, read_settings, read_toml, toml_error};
 use mflow_protocol::{Code, Result};
 use serde::Deserialize;
 use toml_edit::{DocumentMut, Item, Table};
 
-use crate::Environment;
 use crate::models::{Api, CacheRules, Facts, Role};
 use crate::permissions::{Mode, Profile};
 use crate::supervisor::Limits;

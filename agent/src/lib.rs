@@ -4,10 +4,6 @@
 
 pub mod board;
 pub mod config;
-mod environment;
-mod harness;
-pub mod install;
-pub mod intercept;
 pub mod loops;
 pub mod mcp;
 pub mod models;
@@ -15,10 +11,10 @@ mod names;
 pub mod permissions;
 pub mod runtime;
 pub mod sandbox;
+mod secrets;
 pub mod session;
 pub mod supervisor;
 pub mod swarm;
 pub mod worktrees;
 
-pub use environment::{Environment, Secrets};
-pub use harness::Harness;
+pub use secrets::Secrets;

@@ -3,9 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::client::{Choice, Client, CommitRequest, Launcher, new_id};
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_client::{Choice, Client, CommitRequest, Launcher, new_id};
+use mflow_harness::mcp::words;
+use mflow_platform::os;
 use mflow_protocol::time::parse_duration;
 use mflow_protocol::{
     AgentId, Caller, Change, ChangeId, Error, LeaseInfo, LeaseKind, LockRequest, Request, Result,
@@ -16,15 +17,6 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use rmcp::{ServerHandler, ServiceExt, schemars, tool, tool_handler, tool_router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-/// The tools that act as the calling agent, whose before-hook says who that is.
-pub const ACTING_TOOLS: [&str; 7] =
-    ["apply_patch", "assign", "changes", "claim", "commit", "undo", "unlock"];
-
-/// What the before-hook announces, and the server then presents.
-pub fn words(tool: &str) -> Vec<String> {
-    vec!["mcp".to_owned(), tool.to_owned()]
-}
 
 #[derive(Clone)]
 pub struct Server {
@@ -211,7 +203,7 @@ impl Server {
     )]
     async fn apply_patch(&self, Parameters(Patch { patch }): Parameters<Patch>) -> CallToolResult {
         self.run("apply_patch", move |cwd, client, caller| {
-            let files = mflow_coordinator::patch::place(&patch, &client.worktree, cwd)?;
+            let files = mflow_client::place_patch(&patch, &client.worktree, cwd)?;
             Ok(json!(client.rewrite(caller, Vec::new(), Rewrite::Patch(files))?))
         })
         .await
@@ -331,7 +323,7 @@ impl Server {
     ) -> CallToolResult {
         let Self { worktree, cwd, name, launcher } = self.clone();
         let caller = name.map_or_else(
-            || Caller::Process { words: words(tool), parent: std::os::unix::process::parent_id() },
+            || Caller::Process { words: words(tool), parent: os::parent_pid() },
             Caller::Named,
         );
         let done = tokio::task::spawn_blocking(move || {

@@ -6,7 +6,7 @@ use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 use mflow_agent::loops::{Draft, Loop, Occasion, Phase, Trigger, Verdict};
 use mflow_agent::session::Usage;
-use mflow_coordinator::engine::Process;
+use mflow_platform::os::Process;
 use mflow_protocol::{Root, Timestamp};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};

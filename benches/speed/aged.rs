@@ -1,12 +1,12 @@
 //! Everyday commands in a new repository, and after 100,000 and a million edits.
 
 use mflow_agent::session::{self, Session, Settings};
-use mflow_coordinator::os;
+use mflow_client::worktree::Worktree;
 use mflow_coordinator::store::{Author, File, NewChange, Store};
-use mflow_coordinator::text::Content;
-use mflow_coordinator::worktree::Worktree;
+use mflow_platform::os;
 use mflow_protocol::{ChangeId, ChangeKind, EventData, EventKind};
 use mflow_testkit::Scratch;
+use mflow_text::Content;
 
 use crate::timing::{Samples, source};
 use crate::{MFLOW, goals};

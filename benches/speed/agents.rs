@@ -3,8 +3,8 @@
 use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
-use mflow_agent::Harness;
-use mflow_coordinator::os;
+use mflow_harness::Harness;
+use mflow_platform::os;
 use mflow_testkit::lab::{FOUR, Lab};
 use mflow_testkit::model::{Reply, Turn};
 use mflow_testkit::tools::{Tools, succeeded};

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use mflow_coordinator::client::new_id;
+use mflow_client::new_id;
 use mflow_protocol::{Caller, LeaseKind, LockRequest, Place, Request, Shape};
 use mflow_testkit::Scratch;
 
@@ -26,7 +26,7 @@ pub fn request(repo: &Scratch, holder: &str, name: &str) -> LockRequest {
     let (places, time) =
         (vec![Place { root, path, shape: Shape::File }], Duration::from_secs(3600));
     let caller = Caller::Named(holder.parse().unwrap());
-    let deadline = Some(mflow_coordinator::os::now() + time);
+    let deadline = Some(mflow_platform::os::now() + time);
     LockRequest { deadline, ..LockRequest::new(new_id(), caller, LeaseKind::Lock, places, time) }
 }
 

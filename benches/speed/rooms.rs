@@ -55,7 +55,7 @@ fn distant(url: &str) -> String {
 }
 
 fn many_connections(relay: &Relay) {
-    mflow_coordinator::os::allow_many_files();
+    mflow_platform::os::allow_many_files();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let join = |number: u32| {
         let access = Access {

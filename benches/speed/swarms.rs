@@ -70,7 +70,7 @@ fn work_unguarded(top: &Path, edits: &[Edit], lock: Option<&Mutex<()>>) {
         let seen = std::fs::read_to_string(&path).unwrap();
         std::thread::sleep(edit.thinking[1]);
         let base = if edit.is_whole { seen } else { std::fs::read_to_string(&path).unwrap() };
-        mflow_coordinator::files::replace(&path, edit.applied_to(&base).as_bytes(), None).unwrap();
+        mflow_platform::files::replace(&path, edit.applied_to(&base).as_bytes(), None).unwrap();
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use mflow_coordinator::git::Git;
-use mflow_coordinator::patch;
-use mflow_coordinator::text::{Content, Matching, apply_hunks, merge_apart, merge_text, unified};
+use mflow_platform::git::Git;
 use mflow_protocol::{FilePatch, text};
+use mflow_text::{Content, Matching, apply_hunks, merge_apart, merge_text, patch, unified};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

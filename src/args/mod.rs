@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use mflow_agent::Harness;
+use mflow_harness::Harness;
 use mflow_protocol::time::parse_duration;
 use mflow_protocol::{AgentId, EventId};
 

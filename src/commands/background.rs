@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
-use mflow_agent::sandbox::keeper;
 use mflow_agent::supervisor;
 use mflow_coordinator::daemon::{self, Options};
-use mflow_coordinator::os;
+use mflow_platform::os;
+use mflow_platform::sandbox::keeper;
 use mflow_protocol::{Error, Result};
 
 use crate::context::{Context, LAUNCHER, program};

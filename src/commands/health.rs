@@ -1,10 +1,10 @@
 //! Gathers how well a repository is protected, for `status` and `doctor`.
 
-use mflow_agent::Harness;
-use mflow_agent::install::{Coverage, Trust};
 use mflow_coordinator::config::Config;
-use mflow_coordinator::files::shown;
-use mflow_coordinator::os;
+use mflow_harness::Harness;
+use mflow_harness::install::{Coverage, Trust};
+use mflow_platform::files::{free_bytes, shown};
+use mflow_platform::os;
 use mflow_protocol::{Code, Error, Result, Root, Status, Timestamp, limits};
 use serde::Serialize;
 
@@ -90,8 +90,7 @@ impl Health {
 
 fn full_disk(context: &Context) -> Option<Error> {
     let state = context.worktree.state.path();
-    let free =
-        rustix::fs::statvfs(state).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
+    let free = free_bytes(state)?;
     (free < limits::FREE_DISK_BYTES).then(|| {
         Error::new(Code::Storage, format!("the disk that holds {} is full", shown(state)))
             .hint("free some space")

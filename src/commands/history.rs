@@ -3,9 +3,8 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use mflow_coordinator::client::{Choice, CommitRequest, FileStat, Preview};
-use mflow_coordinator::files::{failed, read_bounded};
-use mflow_coordinator::patch;
+use mflow_client::{Choice, CommitRequest, FileStat, Preview, place_patch};
+use mflow_platform::files::{failed, read_bounded};
 use mflow_protocol::{
     AgentId, Applied, BlameLine, Change, ChangeId, ChangeKind, Code, Error, FileDiff, Request,
     Result, Rewrite, Selection, limits, text,
@@ -258,7 +257,7 @@ pub fn apply_patch(context: &Context, file: Option<&Path>, out: &mut Output) -> 
     let bytes = bytes.map_err(|error| {
         failed(Code::Usage, "read", file.unwrap_or(Path::new("stdin")), &error)
     })??;
-    let files = patch::place(&text::encode(&bytes), &context.worktree, &context.cwd)?;
+    let files = place_patch(&text::encode(&bytes), &context.worktree, &context.cwd)?;
     rewrite(context, "edit.applied", Rewrite::Patch(files), out)
 }
 

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use mflow_agent::Harness;
-use mflow_agent::intercept::{self, Answer, Surroundings};
-use mflow_coordinator::files::read_bounded;
+use mflow_harness::Harness;
+use mflow_harness::intercept::{self, Answer, Surroundings};
+use mflow_platform::files::read_bounded;
 use mflow_protocol::{Code, Error, limits};
 
 use crate::context::{LAUNCHER, folder_in};

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use mflow_coordinator::config::Config;
-use mflow_coordinator::files::failed;
-use mflow_coordinator::git::Git;
 use mflow_coordinator::room::{Invite, Membership, Secret};
+use mflow_platform::files::failed;
+use mflow_platform::git::Git;
 use mflow_protocol::{Code, Error, Request, Result, Status, text};
 use mflow_relay::client::Address;
 
@@ -44,7 +44,7 @@ fn membership(context: &Context, invite: Invite, authority: Option<&Path>) -> Re
 fn syncing(context: &Context, mut membership: Membership, is_asked: bool) -> Result<Membership> {
     let top = &context.worktree.top;
     if is_asked {
-        let branch = mflow_coordinator::git::branch(top).filter(|_| top == context.worktree.main());
+        let branch = mflow_platform::git::branch(top).filter(|_| top == context.worktree.main());
         membership.sync = Some(branch.ok_or_else(|| {
             Error::usage("sync needs the main worktree of a git repository, on a branch")
                 .hint("go there, or run `git switch BRANCH`")

@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use mflow_coordinator::client::{Client, new_id};
-use mflow_coordinator::files::shown;
-use mflow_coordinator::os;
+use mflow_client::{Client, new_id};
+use mflow_platform::files::shown;
+use mflow_platform::os;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{LeaseId, LeaseInfo, LeaseKind, LockRequest, Result, limits, text};
 use serde_json::json;
@@ -136,11 +135,7 @@ pub fn hold(
     }
     let status = client.run_holding(&lease, duration(LeaseKind::Command, flags), &mut command)?;
     // As shells report it.
-    let status = status
-        .code()
-        .or(status.signal().map(|signal| 128 + signal))
-        .and_then(|code| u8::try_from(code).ok())
-        .unwrap_or(1);
+    let status = os::exit_code(status).unwrap_or(1);
     out.result(
         "lock.released",
         &json!({ "id": lease.id, "token": lease.token, "paths": lease.paths, "status": status }),

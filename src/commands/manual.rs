@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::CommandFactory;
-use mflow_coordinator::files::{failed, shown};
+use mflow_platform::files::{failed, shown};
 use mflow_protocol::{Code, Result};
 use serde_json::json;
 

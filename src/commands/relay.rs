@@ -1,17 +1,15 @@
 //! `mflow relay`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
-use mflow_coordinator::files::{failed, replace};
-use mflow_coordinator::os;
+use mflow_platform::files::{create_private_folder, failed, replace};
+use mflow_platform::os::{self, Signal};
 use mflow_protocol::{Code, Error, Result, text};
 use mflow_relay::server::{self, Options};
 use mflow_relay::store::{Sqlite, Store};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::joining::TOKEN;
 use crate::args::RelayFlags;
@@ -103,10 +101,7 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
         linger: flags.on_demand.then_some(LINGER),
     };
     options.check()?;
-    std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder)
+    create_private_folder(&folder)
         .map_err(|error| failed(Code::Unavailable, "create", &folder, &error))?;
     options.identity = identity(&folder)?;
     let level =
@@ -122,16 +117,7 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
                 Some(url) => etcd(url).await?,
                 None => Box::new(Sqlite::open(&folder.join("rooms.sqlite"))?),
             };
-            let (mut terminate, mut interrupt) = (
-                signal(SignalKind::terminate()).map_err(broken)?,
-                signal(SignalKind::interrupt()).map_err(broken)?,
-            );
-            let stop = async {
-                tokio::select! {
-                    _ = terminate.recv() => {}
-                    _ = interrupt.recv() => {}
-                }
-            };
+            let stop = os::any_signal(&[Signal::TERM, Signal::INT])?;
             let announce = |address: String| {
                 Output::new(is_json).progress(
                     "relay.listening",

@@ -1,7 +1,8 @@
 //! Commands about the room that a checkout is in.
 
-use mflow_coordinator::files::{failed, read_settings, replace};
 use mflow_coordinator::room::{Invite, Membership};
+use mflow_platform::files::{failed, replace};
+use mflow_platform::settings::read_settings;
 use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Overlap, PeerInfo, Request, Result, RoomState, Status};
 use mflow_relay::client::Address;

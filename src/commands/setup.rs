@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mflow_agent::Harness;
 use mflow_agent::worktrees::SAVED_COPIES;
-use mflow_coordinator::client::inactive;
+use mflow_client::worktree::inactive;
 use mflow_coordinator::config::Config;
-use mflow_coordinator::files::{failed, shown};
 use mflow_coordinator::room::Membership;
+use mflow_harness::Harness;
+use mflow_platform::files::{failed, shown};
 use mflow_protocol::{Code, Error, Request, Result, Status, text};
 use serde_json::json;
 

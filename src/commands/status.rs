@@ -1,8 +1,8 @@
 //! `mflow status` and `mflow doctor`.
 
-use mflow_coordinator::client::inactive;
-use mflow_coordinator::files::shown;
-use mflow_coordinator::{daemon, os};
+use mflow_client::worktree::{COORDINATOR_LOG, inactive};
+use mflow_platform::files::shown;
+use mflow_platform::os;
 use mflow_protocol::text::{count, one_line};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{AgentInfo, Code, Error, Result, Status, Timestamp};
@@ -214,7 +214,7 @@ pub fn doctor(context: &Context, out: &mut Output) -> Result<u8> {
         .status
         .as_ref()
         .map(|status| vec!["journal".to_owned(), format!("{} KiB", status.journal_bytes >> 10)]);
-    let files = [("state", state.path().to_owned()), ("log", state.file(daemon::LOG))]
+    let files = [("state", state.path().to_owned()), ("log", state.file(COORDINATOR_LOG))]
         .map(|(name, path)| vec![name.to_owned(), shown(&path)]);
     let text = headline(context, &health)
         + &section("Files", &table(2, files.into_iter().chain(journal)))

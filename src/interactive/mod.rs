@@ -13,11 +13,12 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 
 use mflow_agent::permissions::Mode;
+use mflow_agent::sandbox;
 use mflow_agent::session::{Entry, Record, Session, Settings};
 use mflow_agent::supervisor::control::Control;
 use mflow_agent::supervisor::{Setup, Supervisor};
-use mflow_coordinator::files::shown;
 use mflow_coordinator::room::Membership;
+use mflow_platform::files::shown;
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Code, Error, Result, limits};
 use reedline::{EditCommand, Signal};
@@ -129,7 +130,7 @@ impl Chat<'_> {
             ),
             None => (
                 setup.model(&self.session).map_or_else(|error| error.message, |model| model.id()),
-                isolation().describe(),
+                sandbox::describe(isolation()),
             ),
         };
         let room = Membership::load(&setup.worktree.state)

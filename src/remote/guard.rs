@@ -13,9 +13,10 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use mflow_coordinator::files::{failed, read_settings, replace};
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::StateDir;
+use mflow_client::worktree::StateDir;
+use mflow_platform::files::{failed, replace};
+use mflow_platform::os;
+use mflow_platform::settings::read_settings;
 use mflow_protocol::{Code, Error, Result};
 use serde::Deserialize;
 

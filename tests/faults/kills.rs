@@ -180,9 +180,9 @@ fn a_relays_store_opens_again() {
                 serde_json::from_str::<serde_json::Value>(&line).unwrap()["data"]["address"].take();
             is_alive = mflow_testkit::append_to_a_room(address.as_str().unwrap(), 0);
         }
-        mflow_coordinator::os::family(doomed.pid()).into_iter().for_each(|process| {
-            mflow_coordinator::os::signal(process, mflow_testkit::Signal::KILL)
-        });
+        mflow_platform::os::family(doomed.pid())
+            .into_iter()
+            .for_each(|process| mflow_platform::os::signal(process, mflow_testkit::Signal::KILL));
         doomed.finish();
         let relay =
             mflow_testkit::Relay::start(repo.command(MFLOW), &words["relay --json ".len()..], 1);

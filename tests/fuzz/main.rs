@@ -9,16 +9,16 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mflow_agent::Harness;
-use mflow_agent::intercept::{Surroundings, hook, shell};
-use mflow_coordinator::client::Launcher;
-use mflow_coordinator::patch;
+use mflow_client::Launcher;
 use mflow_coordinator::room::{Invite, Secret};
-use mflow_coordinator::text::{Matching, apply_hunks, merge_text};
+use mflow_harness::intercept::{Surroundings, hook};
+use mflow_harness::{Harness, shell};
 use mflow_protocol::{FilePatch, Place, Request, Shape};
 use mflow_relay::frames::{self, Cursor, Join, ToMember, ToRelay};
-use mutate::Mutator;
+use mflow_text::{Matching, apply_hunks, merge_text, patch};
 use serde_json::Value;
+
+use mutate::Mutator;
 
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
@@ -65,7 +65,7 @@ fn fuzz_text(corpus: &[&str], parse: impl Fn(&str)) {
 
 #[test]
 fn hook_payloads() {
-    let fixtures = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("agent/fixtures");
+    let fixtures = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("harness/fixtures");
     let files = fixtures.read_dir().unwrap().flat_map(|it| it.unwrap().path().read_dir().unwrap());
     let mut corpus: Vec<_> = files.map(|it| std::fs::read(it.unwrap().path()).unwrap()).collect();
     corpus.sort();

@@ -43,7 +43,7 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
     let rewrite =
         |rewrite| Request::Rewrite { id, caller: caller.clone(), inside: vec![id], rewrite };
     let patch =
-        mflow_coordinator::patch::parse("--- a/a\n+++ b/a\n@@ -1,1 +1,2 @@\n one\n+new\n").unwrap();
+        mflow_text::patch::parse("--- a/a\n+++ b/a\n@@ -1,1 +1,2 @@\n one\n+new\n").unwrap();
     let patch = patch.into_iter().map(|part| part.try_map(|_| Ok::<_, ()>(file.clone())).unwrap());
     let patch: Vec<FilePatch> = patch.collect();
     let (change, paths) = (ChangeId(1), vec![file.path.clone()]);
@@ -51,7 +51,7 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
         Selection { last: Some(2), paths, before: Some(ChangeId(9)), ..Selection::all(root()) };
     let one =
         Selection { changes: vec![change], agent: Some(name.into()), ..Selection::all(root()) };
-    let version = mflow_coordinator::text::Content::from("one\n").version();
+    let version = mflow_text::Content::from("one\n").version();
     let revert = Revert {
         path: file.path.clone(),
         at: change,

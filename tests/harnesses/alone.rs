@@ -1,11 +1,11 @@
 //! An agent that works alone never notices mflow.
 
-use mflow_agent::Harness;
+use mflow_harness::Harness;
+use mflow_testkit::lab::Lab;
+use mflow_testkit::tools::succeeded;
 use serde_json::json;
 
 use crate::for_each_harness;
-use mflow_testkit::lab::Lab;
-use mflow_testkit::tools::succeeded;
 
 const FILES: &[(&str, &str)] = &[
     (".gitignore", "build/\n"),

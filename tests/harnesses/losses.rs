@@ -1,12 +1,12 @@
 //! Each way in which a harness is known to lose another writer's edit: shown without mflow, and
 //! prevented with it.
 
-use mflow_agent::Harness;
+use mflow_harness::Harness;
 use mflow_testkit::Scratch;
-
-use crate::for_each_harness;
 use mflow_testkit::lab::Lab;
 use mflow_testkit::tools::Tools;
+
+use crate::for_each_harness;
 
 const FILE: &str = "settings.py";
 const START: &str = "def configure(client):\n    client.retries = 3\n    client.timeout = 10\n    client.verbose = False\n    return client\n";

@@ -2,8 +2,8 @@
 
 use std::sync::mpsc::channel;
 
-use mflow_agent::Harness::{Claude, Codex};
-use mflow_coordinator::os;
+use mflow_harness::Harness::{Claude, Codex};
+use mflow_platform::os;
 use mflow_testkit::lab::Lab;
 use mflow_testkit::model::Reply;
 use mflow_testkit::tools::succeeded;

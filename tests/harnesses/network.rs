@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use mflow_coordinator::client::new_id;
+use mflow_client::new_id;
 use mflow_protocol::{Caller, Code, LeaseKind, LockRequest, Place, Shape};
 use mflow_testkit::{Relay, Running, Scratch};
 

@@ -1,7 +1,7 @@
 //! Each harness under `mflow session`.
 
-use mflow_agent::Harness;
-use mflow_coordinator::os;
+use mflow_harness::Harness;
+use mflow_platform::os;
 use mflow_testkit::lab::Lab;
 use mflow_testkit::model::Reply;
 use mflow_testkit::tools::succeeded;

@@ -1,11 +1,11 @@
 //! Hooks fire wherever a session starts, and `status` tells the truth about them.
 
-use mflow_agent::Harness;
+use mflow_harness::Harness;
 use mflow_testkit::Scratch;
+use mflow_testkit::lab::Lab;
 use serde_json::Value;
 
 use crate::for_each_harness;
-use mflow_testkit::lab::Lab;
 
 fn health(repo: &Scratch, harness: Harness) -> Value {
     let all = repo.mflow("status --json").ok().data()["harnesses"].take();

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Barrier};
 
-use mflow_agent::Harness;
-use mflow_testkit::model::ToolUse;
-use serde_json::json;
-
+use mflow_harness::Harness;
 use mflow_testkit::lab::{FOUR, Lab};
+use mflow_testkit::model::ToolUse;
 use mflow_testkit::tools::{Tools, succeeded};
+use serde_json::json;
 
 const FILES: [&str; 3] = ["routes.txt", "schema.txt", "notes.txt"];
 

@@ -1,13 +1,13 @@
 //! What a person can do from the board.
 
-use mflow_coordinator::client::Choice;
-use mflow_coordinator::os;
+use mflow_client::Choice;
+use mflow_harness::Environment;
+use mflow_platform::os;
 use mflow_protocol::{
     Caller, ChangeId, FileDiff, LeaseId, Request, Result, Selection, Token, text,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Environment;
 use crate::loops::Loop;
 use crate::runtime::tools::Clip;
 use crate::session::{Answer, Session, Settings};

@@ -7,7 +7,7 @@ mod sections;
 
 use std::time::{Duration, Instant};
 
-use mflow_coordinator::os;
+use mflow_platform::os;
 use mflow_protocol::{ChangeId, Error, Overlap, Request, Result, Root, Timestamp, text};
 use serde::Serialize;
 

@@ -290,7 +290,7 @@ pub fn loops(loops: &[Loop]) -> Section {
                     &it.state.name().replace('_', " "),
                     &it.turns.to_string(),
                     &it.usage.shown_cost(),
-                    &it.outlook(mflow_coordinator::os::now()),
+                    &it.outlook(mflow_platform::os::now()),
                 ],
             )
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use mflow_coordinator::engine::Process;
+use mflow_platform::os::Process;
 use mflow_protocol::{Code, Error, EventKind, Result, Root, Timestamp, limits, text};
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! Closes a run: what it did goes on record, and its loop moves on.
 
-use mflow_coordinator::client::Client;
-use mflow_coordinator::os;
+use mflow_client::Client;
+use mflow_platform::os;
 use mflow_protocol::{Code, Error, FileDiff, Request, Result, Selection};
 
 use super::run::Ending;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use mflow_coordinator::os;
+use mflow_harness::Environment;
+use mflow_platform::os;
 use mflow_protocol::{Code, Error, Result, text};
 
 use super::audit::audit;
 use super::{Loop, Phase, Runner, Running, Term, Verdict};
-use crate::Environment;
 use crate::session::{Session, Settings};
 use crate::supervisor::{Assignment, Live, Setup, Terms, cancelled};
 use crate::swarm::Work;

@@ -9,17 +9,18 @@ use std::time::Duration;
 use dashmap::DashMap;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use mflow_coordinator::files::failed;
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::StateDir;
+use mflow_client::worktree::StateDir;
+use mflow_harness::Environment;
+use mflow_platform::files::failed;
+use mflow_platform::os;
+use mflow_platform::sandbox::Order;
 use mflow_protocol::{Code, Error, Result};
 
 use super::record::{close, close_if_abandoned};
 use super::run::Ending;
 use super::{Loop, Occasion, Phase, Run, Verdict};
-use crate::Environment;
 use crate::config::UserConfig;
-use crate::sandbox::{Kept, Order};
+use crate::sandbox::Kept;
 use crate::supervisor::{Supervisor, to_the_end};
 
 /// Daemons hold this shared.

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use mflow_coordinator::files::{failed, read_settings, remove_if_present, replace, shown};
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_harness::Environment;
+use mflow_platform::files::{failed, remove_if_present, replace, shown};
+use mflow_platform::os;
+use mflow_platform::settings::read_settings;
 use mflow_protocol::{Code, Error, Result, text};
 
-use crate::Environment;
 use crate::names::named;
 
 named! {
@@ -62,11 +64,8 @@ impl Service {
         program: &str,
         environment: Environment,
     ) -> Result<Self> {
-        let manager = manager.unwrap_or(if cfg!(target_os = "macos") {
-            Manager::Launchd
-        } else {
-            Manager::Systemd
-        });
+        let manager =
+            manager.unwrap_or(if os::IS_MACOS { Manager::Launchd } else { Manager::Systemd });
         let (home, config) = environment
             .home()
             .zip(environment.config_home())
@@ -176,7 +175,7 @@ impl Service {
     }
 
     fn launchctl(&self, verb: &str, is_of_job: bool, more: &[&str]) -> Result<()> {
-        let domain = format!("gui/{}", rustix::process::getuid().as_raw());
+        let domain = format!("gui/{}", os::user_id());
         let target = if is_of_job { format!("{domain}/{}", self.name) } else { domain };
         self.run("launchctl", &[&[verb, &target], more].concat()).map(drop)
     }

@@ -1,6 +1,6 @@
 //! Loops and their runs in the sessions' database.
 
-use mflow_coordinator::store::to_json;
+use mflow_platform::sqlite::to_json;
 use mflow_protocol::{Code, Error, Result, Timestamp, limits, text};
 use serde::{Deserialize, Serialize};
 

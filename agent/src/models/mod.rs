@@ -6,10 +6,10 @@ mod catalog;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use mflow_harness::Environment;
 use mflow_protocol::{Error, Result, text};
 use serde::{Deserialize, Serialize};
 
-use crate::Environment;
 use crate::config::{ProviderConfig, UserConfig};
 use crate::names::named;
 use crate::session::Usage;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::files::shown;
-use mflow_coordinator::worktree::{Worktree, is_setting, resolve};
+use mflow_client::worktree::{Worktree, is_setting};
+use mflow_platform::files::{resolve, shown};
 use mflow_protocol::{Error, Place, Result, Shape};
 
 /// The real path of `name`, if it is in the worktree and not in git's or mflow's own folder.

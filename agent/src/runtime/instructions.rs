@@ -3,8 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use mflow_coordinator::files::shown;
-use mflow_coordinator::worktree::resolve;
+use mflow_platform::files::{resolve, shown};
 use mflow_protocol::limits;
 
 use crate::supervisor::Setup;

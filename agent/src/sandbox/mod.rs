@@ -1,67 +1,31 @@
-//! Runs a command under a keeper: a small process that confines it, and outlives all that it starts.
+//! Starts a keeper, and says what the command under it may touch.
 
-pub mod keeper;
-#[cfg(target_os = "linux")]
-mod linux;
 mod rules;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::OnceLock;
 
-use mflow_coordinator::client::frame;
-use mflow_coordinator::files::failed;
+use mflow_client::frame;
+use mflow_harness::Environment;
+use mflow_platform::files::failed;
+use mflow_platform::sandbox::{Isolation, Order};
 use mflow_protocol::{Code, Result};
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use crate::Environment;
-pub use rules::{Reach, Rules};
+pub use rules::{Reach, rules_for};
 
-/// What the keeper is told to run. Paths and words are in the encoding of `text::encode`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Order {
-    pub words: Vec<String>,
-    pub input: String,
-    pub merges_errors: bool,
-    pub rules: Option<Rules>,
-}
-
-/// What this machine can enforce.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Isolation {
-    /// Landlock limits the files, and seccomp the sockets.
-    pub confined: bool,
-    /// Git's files and the settings are mounted read-only inside a writable worktree.
-    pub settings: bool,
-}
-
-impl Isolation {
-    /// Found by trying, once.
-    pub fn here(program: &Path) -> Self {
-        static FOUND: OnceLock<Isolation> = OnceLock::new();
-        *FOUND.get_or_init(|| {
-            let probe =
-                std::process::Command::new(program).args(["keeper", "probe"]).env_clear().output();
-            probe
-                .ok()
-                .and_then(|probe| serde_json::from_slice(&probe.stdout).ok())
-                .unwrap_or_default()
-        })
-    }
-
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self { confined: false, .. } => {
-                "none: there is no Landlock here, so commands run with your rights, and only in workspace-dev"
-            }
-            Self { settings: false, .. } => {
-                "Landlock and seccomp; with no user namespaces here, workspace-dev \
-                    commands can write .git and settings, and read mflow's state"
-            }
-            _ => "Landlock and seccomp, with .git and settings read-only",
+/// For a person.
+pub fn describe(isolation: Isolation) -> &'static str {
+    match isolation {
+        Isolation { confined: false, .. } => {
+            "none: there is no Landlock here, so commands run with your rights, and only in workspace-dev"
         }
+        Isolation { settings: false, .. } => {
+            "Landlock and seccomp; with no user namespaces here, workspace-dev \
+                    commands can write .git and settings, and read mflow's state"
+        }
+        _ => "Landlock and seccomp, with .git and settings read-only",
     }
 }
 

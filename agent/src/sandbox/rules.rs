@@ -3,13 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
-use mflow_coordinator::socket::Endpoint;
-use mflow_coordinator::worktree::{Worktree, resolve};
-use mflow_protocol::text;
-use serde::{Deserialize, Serialize};
-
-use crate::Environment;
-use mflow_protocol::SETTINGS;
+use mflow_client::worktree::{COORDINATOR, Worktree};
+use mflow_harness::Environment;
+use mflow_platform::sandbox::Rules;
+use mflow_protocol::{SETTINGS, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -25,25 +22,6 @@ pub enum Reach {
     },
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Rules {
-    pub readable: Vec<String>,
-    pub writable: Vec<String>,
-    /// Exceptions inside `writable`.
-    pub protected: Vec<String>,
-    /// Exceptions inside `protected`.
-    pub exposed: Vec<String>,
-    /// Folders that look empty, but for what is `unhidden`.
-    pub hidden: Vec<String>,
-    pub unhidden: Vec<String>,
-    /// Folders whose names may be listed, though not all of their files may be read.
-    pub listable: Vec<String>,
-    pub network: bool,
-    /// Through one, a command could have the coordinator or another server write for it.
-    pub local_sockets: bool,
-}
-
-const COORDINATOR: Endpoint = Endpoint::COORDINATOR;
 const SYSTEM: [&str; 13] = [
     "/bin",
     "/sbin",
@@ -70,97 +48,72 @@ const CACHES: [&str; 7] = [
     ".gradle/caches",
 ];
 
-impl Rules {
-    pub fn new(
-        reach: Reach,
-        worktree: &Worktree,
-        environment: &Environment,
-        scratch: &Path,
-        also_writable: &[PathBuf],
-    ) -> Self {
-        let (top, home) = (&worktree.top, environment.home());
-        let in_home = |name: &Path| home.as_ref().map(|home| home.join(name));
-        let mut readable = vec![PathBuf::from("/")];
-        let mut writable: Vec<_> =
-            DEVICES.iter().map(PathBuf::from).chain([scratch.into()]).collect();
-        let (mut protected, mut exposed) = (Vec::new(), Vec::new());
-        match reach {
-            Reach::Look => {
-                readable = SYSTEM.iter().map(PathBuf::from).chain([top.clone()]).collect();
-                readable.extend(worktree.git_common.clone());
-                readable.extend(environment.search_path().iter().flat_map(std::env::split_paths));
-                readable.extend(in_home(".gitconfig".as_ref()));
-                readable.extend(environment.config_home().map(|config| config.join("git")));
-            }
-            Reach::Verify => writable.extend(build_output(top)),
-            Reach::Outside => {
-                writable = vec![PathBuf::from("/")];
-                protected.extend([top.clone()].into_iter().chain(worktree.git_common.clone()));
-                exposed.extend(build_output(top));
-            }
-            Reach::Develop { git, .. } => {
-                writable.push(top.clone());
-                writable.extend(CACHES.iter().filter_map(|name| in_home(name.as_ref())));
-                let is_apart = |shared: &&Path| {
-                    !top.starts_with(shared)
-                        && !home.as_ref().is_some_and(|home| home.starts_with(shared))
-                };
-                writable.extend(
-                    ["/tmp", "/dev/shm"]
-                        .map(Path::new)
-                        .into_iter()
-                        .filter(is_apart)
-                        .map(Path::to_owned),
-                );
-                writable.extend(also_writable.iter().filter_map(
-                    |path| match path.strip_prefix("~") {
-                        Ok(rest) => in_home(rest),
-                        Err(_) => Some(top.join(path)),
-                    },
-                ));
-                match git {
-                    true => writable.extend(worktree.git_common.clone()),
-                    false => protected.extend(SETTINGS.map(|name| top.join(name))),
-                }
-            }
+pub fn rules_for(
+    reach: Reach,
+    worktree: &Worktree,
+    environment: &Environment,
+    scratch: &Path,
+    also_writable: &[PathBuf],
+) -> Rules {
+    let (top, home) = (&worktree.top, environment.home());
+    let in_home = |name: &Path| home.as_ref().map(|home| home.join(name));
+    let mut readable = vec![PathBuf::from("/")];
+    let mut writable: Vec<_> = DEVICES.iter().map(PathBuf::from).chain([scratch.into()]).collect();
+    let (mut protected, mut exposed) = (Vec::new(), Vec::new());
+    match reach {
+        Reach::Look => {
+            readable = SYSTEM.iter().map(PathBuf::from).chain([top.clone()]).collect();
+            readable.extend(worktree.git_common.clone());
+            readable.extend(environment.search_path().iter().flat_map(std::env::split_paths));
+            readable.extend(in_home(".gitconfig".as_ref()));
+            readable.extend(environment.config_home().map(|config| config.join("git")));
         }
-        let encode = |paths: Vec<PathBuf>| paths.iter().map(|path| text::from_path(path)).collect();
-        Self {
-            readable: encode(readable),
-            writable: encode(writable),
-            protected: encode(protected),
-            exposed: encode(exposed),
-            // The state holds the room's keys, every journaled file, and the way to the supervisor.
-            hidden: encode(vec![worktree.state.path().to_owned()]),
-            unhidden: encode(
-                ["active", COORDINATOR.socket, COORDINATOR.address]
-                    .map(|it| worktree.state.file(it))
-                    .into(),
-            ),
-            listable: Vec::new(),
-            network: matches!(reach, Reach::Outside | Reach::Develop { network: true, .. }),
-            local_sockets: matches!(reach, Reach::Develop { .. }),
+        Reach::Verify => writable.extend(build_output(top)),
+        Reach::Outside => {
+            writable = vec![PathBuf::from("/")];
+            protected.extend([top.clone()].into_iter().chain(worktree.git_common.clone()));
+            exposed.extend(build_output(top));
+        }
+        Reach::Develop { git, .. } => {
+            writable.push(top.clone());
+            writable.extend(CACHES.iter().filter_map(|name| in_home(name.as_ref())));
+            let is_apart = |shared: &&Path| {
+                !top.starts_with(shared)
+                    && !home.as_ref().is_some_and(|home| home.starts_with(shared))
+            };
+            writable.extend(
+                ["/tmp", "/dev/shm"]
+                    .map(Path::new)
+                    .into_iter()
+                    .filter(is_apart)
+                    .map(Path::to_owned),
+            );
+            writable.extend(also_writable.iter().filter_map(|path| match path.strip_prefix("~") {
+                Ok(rest) => in_home(rest),
+                Err(_) => Some(top.join(path)),
+            }));
+            match git {
+                true => writable.extend(worktree.git_common.clone()),
+                false => protected.extend(SETTINGS.map(|name| top.join(name))),
+            }
         }
     }
-
-    /// Landlock can only allow whole trees. So in place of a readable folder that holds a hidden
-    /// one, each of its other entries is allowed. That can't be done for one that is written in.
-    pub fn do_without_mounts(&mut self) {
-        self.protected.clear();
-        for hidden in std::mem::take(&mut self.hidden).iter().map(|path| text::to_path(path)) {
-            let holds_it = |path: &mut String| hidden.starts_with(text::to_path(path));
-            let above: Vec<_> = self.readable.extract_if(.., holds_it).collect();
-            let is_allowed =
-                |folder: &&Path| above.iter().any(|top| folder.starts_with(text::to_path(top)));
-            for folder in hidden.ancestors().skip(1).filter(is_allowed) {
-                let entries =
-                    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
-                // Landlock follows a link, which may lead back up.
-                let others = entries.filter(|path| !hidden.starts_with(resolve(path)));
-                self.readable.extend(others.map(|path| text::from_path(&path)));
-            }
-            self.listable.extend(above);
-        }
+    let encode = |paths: Vec<PathBuf>| paths.iter().map(|path| text::from_path(path)).collect();
+    Rules {
+        readable: encode(readable),
+        writable: encode(writable),
+        protected: encode(protected),
+        exposed: encode(exposed),
+        // The state holds the room's keys, every journaled file, and the way to the supervisor.
+        hidden: encode(vec![worktree.state.path().to_owned()]),
+        unhidden: encode(
+            ["active", COORDINATOR.socket, COORDINATOR.address]
+                .map(|it| worktree.state.file(it))
+                .into(),
+        ),
+        listable: Vec::new(),
+        network: matches!(reach, Reach::Outside | Reach::Develop { network: true, .. }),
+        local_sockets: matches!(reach, Reach::Develop { .. }),
     }
 }
 

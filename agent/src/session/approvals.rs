@@ -1,7 +1,7 @@
 //! Requests for approval, and the grants that outlast one.
 
-use mflow_coordinator::os;
-use mflow_coordinator::store::{json_at, to_json};
+use mflow_platform::os;
+use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{Code, Error, Result, Timestamp, text};
 use serde::{Deserialize, Serialize};
 

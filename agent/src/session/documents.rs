@@ -1,6 +1,6 @@
 //! Whatever else the supervisor keeps, as JSON under a kind and a key.
 
-use mflow_coordinator::store::to_json;
+use mflow_platform::sqlite::to_json;
 use mflow_protocol::{Code, Error, Result, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,7 +1,7 @@
 //! Listing, reading, searching, forking and deleting sessions.
 
-use mflow_coordinator::os;
-use mflow_coordinator::store::json_at;
+use mflow_platform::os;
+use mflow_platform::sqlite::json_at;
 use mflow_protocol::{Error, Result, Timestamp};
 use serde::Serialize;
 

@@ -9,11 +9,11 @@ mod store;
 mod summary;
 mod usage;
 
-use mflow_coordinator::engine::Process;
+use mflow_harness::Harness;
+use mflow_platform::os::Process;
 use mflow_protocol::{AgentId, Error, EventData, EventKind, Root, Timestamp, text};
 use serde::{Deserialize, Serialize};
 
-use crate::Harness;
 use crate::models::Effort;
 use crate::names::named;
 use crate::permissions::{Mode, Profile};

@@ -2,10 +2,10 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use mflow_coordinator::client::open_lock;
-use mflow_coordinator::os;
-use mflow_coordinator::store::{failure, json_at, to_json};
-use mflow_coordinator::worktree::StateDir;
+use mflow_client::open_lock;
+use mflow_client::worktree::StateDir;
+use mflow_platform::os;
+use mflow_platform::sqlite::{Formats, failure, json_at, to_json};
 use mflow_protocol::{Code, Error, Result, Timestamp, limits, text};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row, TransactionBehavior};
@@ -13,7 +13,8 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior};
 use super::{Ending, Entry, Part, Record, Session, Settings, State, Turn, headline};
 
 const FILE: &str = "sessions.sqlite";
-const FORMAT: u32 = 1;
+const FORMATS: Formats =
+    Formats { name: "the store of sessions", steps: &[include_str!("formats/1.sql")], failure };
 
 pub struct Store(Mutex<Connection>);
 
@@ -38,29 +39,11 @@ impl Store {
         db.set_prepared_statement_cache_capacity(32);
         // A checkpoint waits for the disk, and every command would pay for one.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failure)?;
-        let format = || {
-            db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failure)
-        };
-        if format()? == 0 {
+        if !FORMATS.missing(&db)?.is_empty() {
             // SQLite doesn't wait for a rival while it changes the journal's mode.
             let mut lock = state.map(|state| open_lock(state, "sessions.lock")).transpose()?;
             let _turn = lock.as_mut().map(fd_lock::RwLock::write);
-            if format()? == 0 {
-                let schema = include_str!("schema.sql");
-                let create = format!(
-                    "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT"
-                );
-                db.execute_batch(&create).map_err(failure)?;
-            }
-        }
-        match format()? {
-            FORMAT => {}
-            newer => {
-                let message = format!(
-                    "the sessions have format {newer}, and this mflow reads up to {FORMAT}"
-                );
-                return Err(Error::new(Code::Upgrade, message));
-            }
+            FORMATS.upgrade(&db, "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL")?;
         }
         db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608")
             .map_err(failure)?;

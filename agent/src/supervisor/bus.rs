@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use mflow_coordinator::client::Client;
+use mflow_client::Client;
 use mflow_protocol::{Code, Error, Event, EventData, EventId, EventKind, Request, Result, limits};
 use tokio::sync::{oneshot, watch};
 

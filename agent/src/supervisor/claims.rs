@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use mflow_coordinator::client::new_id;
-use mflow_coordinator::os;
+use mflow_client::new_id;
+use mflow_platform::os;
 use mflow_protocol::{
     Agent, Caller, Charge, Code, LeaseInfo, LeaseKind, LockRequest, Place, Request, Result, limits,
 };

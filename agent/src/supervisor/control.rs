@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use mflow_coordinator::client::{Client, Launcher};
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_client::{Client, Launcher};
+use mflow_harness::Environment;
 use mflow_protocol::{
     Change, ChangeId, Error, EventData, EventId, EventKind, Request, Result, Selection, limits,
 };
 
 use super::{Follower, Setup};
-use crate::Environment;
 use crate::session::{Answer, Approval, Entry, Record, Session, Settings, State, Store};
 
 pub struct Control {

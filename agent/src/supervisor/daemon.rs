@@ -1,15 +1,15 @@
 //! `mflow supervisor`: runs the turns and loops that are handed to it, and leaves when it has none.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mflow_coordinator::client::{Launcher, frame, open_lock};
-use mflow_coordinator::os;
-use mflow_coordinator::socket::{Endpoint, Socket};
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_client::{Launcher, frame, open_lock};
+use mflow_harness::Environment;
+use mflow_platform::os;
+use mflow_platform::socket::{AsyncStream, Endpoint, Listener, Stream};
 use mflow_protocol::{Error, Result, limits};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
@@ -17,7 +17,6 @@ use tokio::task::JoinSet;
 
 use super::control::Control;
 use super::{Live, Setup, Supervisor};
-use crate::Environment;
 use crate::loops::Runner;
 use crate::session::Session;
 
@@ -62,8 +61,8 @@ impl Control {
             .unwrap_or(Ok(()))
     }
 
-    fn reach_supervisor(&self) -> Option<UnixStream> {
-        ENDPOINT.reach(&self.worktree.state, |path| UnixStream::connect(path))
+    fn reach_supervisor(&self) -> Option<Stream> {
+        ENDPOINT.connect(self.worktree.state.path(), limits::PATIENCE)
     }
 
     fn tell_supervisor(&self, handover: &Handover) -> Result<()> {
@@ -84,7 +83,7 @@ impl Control {
     }
 }
 
-fn exchange(mut stream: UnixStream, request: &[u8]) -> Option<Result<()>> {
+fn exchange(mut stream: Stream, request: &[u8]) -> Option<Result<()>> {
     stream
         .set_read_timeout(Some(limits::PATIENCE))
         .and_then(|()| stream.write_all(request))
@@ -110,19 +109,19 @@ pub fn run(
     let supervisor = Supervisor::start(main, launcher, limits::RUNNING_SESSIONS)?;
     let loops = Arc::new(Runner::for_handed_loops(Arc::clone(&supervisor)));
     supervisor.block_on(async {
-        let socket = Socket::bind(ENDPOINT, &supervisor.worktree.state, temp)?;
+        let socket = Listener::bind(ENDPOINT, supervisor.worktree.state.path(), temp)?;
         ready();
         tokio::join!(accept(&loops, socket), loops.serve(true)).1
     })?
 }
 
-async fn accept(loops: &Arc<Runner>, socket: Socket) {
+async fn accept(loops: &Arc<Runner>, socket: Listener) {
     const IDLE_EXIT: Duration = Duration::from_secs(5);
     let (supervisor, mut turns) = (&loops.supervisor, JoinSet::new());
     loop {
         let changed = supervisor.loops_changed.notified();
         tokio::select! {
-            Ok((stream, _)) = socket.listener.accept() => drop(turns.spawn(serve(Arc::clone(loops), stream))),
+            Ok(stream) = socket.accept() => drop(turns.spawn(serve(Arc::clone(loops), stream))),
             Some(_) = turns.join_next() => {}
             () = changed => {}
             () = tokio::time::sleep(IDLE_EXIT), if turns.is_empty() && loops.is_idle() => supervisor.stop.because(super::cancelled()),
@@ -136,7 +135,7 @@ async fn accept(loops: &Arc<Runner>, socket: Socket) {
     while turns.join_next().await.is_some() {}
 }
 
-async fn serve(loops: Arc<Runner>, mut stream: tokio::net::UnixStream) {
+async fn serve(loops: Arc<Runner>, mut stream: AsyncStream) {
     let mut line = String::new();
     let mut reader =
         tokio::io::BufReader::new((&mut stream).take(limits::CONFIG_BYTES.most as u64));

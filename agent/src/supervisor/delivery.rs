@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_harness::Environment;
+use mflow_harness::install::Installer;
 use mflow_protocol::{Code, Place, Request, Result, Root, Unsure};
 
 use super::{Live, Supervisor, to_the_end};
-use crate::Environment;
-use crate::install::Installer;
 use crate::session::headline;
 use crate::worktrees::Worktrees;
 use crate::worktrees::landing::{Landing, land};

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use mflow_coordinator::os;
+use mflow_harness::Environment;
+use mflow_harness::intercept::Gate;
+use mflow_platform::os;
+use mflow_platform::sandbox::Isolation;
 use mflow_protocol::{Agent, Code, Error, EventData, EventKind, Milestone, Result, limits};
 use tokio::process::{ChildStderr, ChildStdout};
 use tokio::sync::Notify;
@@ -13,11 +16,9 @@ use tokio_util::task::TaskTracker;
 use super::claims::Claims;
 use super::status::Status;
 use super::{Budget, Limits, Listener, Setup, Stop, Supervisor, Ticket, cancelled, drivers};
-use crate::Environment;
-use crate::intercept::Gate;
 use crate::permissions::Profile;
 use crate::runtime::provider::Delta;
-use crate::sandbox::{Isolation, Kept};
+use crate::sandbox::Kept;
 use crate::session::{Entry, Record, Session, Settings, State, headline};
 
 /// What a session runs under.

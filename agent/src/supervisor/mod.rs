@@ -22,11 +22,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
-use mflow_coordinator::client::{Client, Launcher};
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_client::{Client, Launcher};
+use mflow_platform::os::{self, Signal};
 use mflow_protocol::{AgentId, Code, Error, Event, EventData, EventKind, Result};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::runtime::provider::{Delta, Provider, Wire};
 use crate::session::{Record, Session, Store};
@@ -136,22 +135,11 @@ impl Supervisor {
     /// Runs `work` to its end. A signal stops every session, which `work` then sees.
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         block_on(async {
-            let listen = |kind| {
-                signal(kind).map_err(|error| {
-                    Error::unavailable(format!("can't listen for signals: {error}"))
-                })
-            };
-            let [mut interrupt, mut terminate, mut hangup] = [
-                listen(SignalKind::interrupt())?,
-                listen(SignalKind::terminate())?,
-                listen(SignalKind::hangup())?,
-            ];
+            let signal = os::any_signal(&[Signal::INT, Signal::TERM, Signal::HUP])?;
             let mut work = std::pin::pin!(work);
             tokio::select! {
                 done = &mut work => return Ok(done),
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-                _ = hangup.recv() => {}
+                () = signal => {}
             }
             self.stop.because(cancelled());
             Ok(work.await)

@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mflow_coordinator::files::shown;
+use mflow_client::worktree::Worktree;
 use mflow_coordinator::room::Membership;
-use mflow_coordinator::worktree::Worktree;
+use mflow_harness::Environment;
+use mflow_platform::files::shown;
 use mflow_protocol::{Error, Result};
 
 use super::{Limits, drivers};
+use crate::Secrets;
 use crate::config::{Ceilings, UserConfig};
 use crate::models::{Model, Models, Role};
 use crate::permissions::{Mode, Policy, Profile};
 use crate::session::{Driver, Session, Settings};
-use crate::{Environment, Secrets};
 
 #[derive(Clone)]
 pub struct Setup {

@@ -9,11 +9,11 @@ use std::sync::{Arc, OnceLock};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_harness::Environment;
+use mflow_platform::os;
 use mflow_protocol::{Code, Error, EventData, Result, text};
 
-use crate::Environment;
 use crate::config::UserConfig;
 use crate::session::{Session, Settings};
 use crate::supervisor::scheduler::Job;

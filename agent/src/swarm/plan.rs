@@ -6,8 +6,8 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::Path;
 
-use mflow_coordinator::config::{parse_toml, read_toml_source, toml_error};
-use mflow_coordinator::files::shown;
+use mflow_platform::files::shown;
+use mflow_platform::settings::{parse_toml, read_toml_source, toml_error};
 use mflow_protocol::{Code, Error, Glob, Place, Region, Result, Root, Shape, Unsure, limits, text};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;

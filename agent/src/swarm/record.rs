@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mflow_coordinator::engine::Process;
-use mflow_coordinator::os;
+use mflow_platform::os::{self, Process};
 use mflow_protocol::text::some_of;
 use mflow_protocol::{Code, Error, EventKind, Result, Root};
 use serde::{Deserialize, Serialize};

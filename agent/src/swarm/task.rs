@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use mflow_coordinator::client::{Choice, CommitRequest};
-use mflow_coordinator::os;
+use mflow_client::{Choice, CommitRequest};
+use mflow_platform::os;
 use mflow_protocol::{Caller, Code, Error, Result, Root, Selection, Unsure, text};
 
 use super::{Outcome, Report, Swarm, Task, Work};

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use mflow_coordinator::files::{failed, replace};
-use mflow_coordinator::git::{Git, branch};
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::{Worktree, git_dir};
+use mflow_client::worktree::Worktree;
+use mflow_harness::install::Installer;
+use mflow_platform::files::{failed, replace, symlink};
+use mflow_platform::git::{Git, branch, git_dir};
+use mflow_platform::os;
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, text};
 use serde::Serialize;
 
 use super::{Managed, Worktrees, check_name, include, submodules};
-use crate::install::Installer;
 
 const KEYS: &str = "git-crypt";
 
@@ -70,7 +70,7 @@ impl Worktrees {
         if git.resolve(&format!("refs/heads/{branch}")).is_some() {
             return taken(format!("the branch {branch}"));
         }
-        let path = Root::new(&mflow_coordinator::worktree::resolve(&path));
+        let path = Root::new(&mflow_platform::files::resolve(&path));
         Ok(Blueprint {
             name: name.to_owned(),
             path,
@@ -118,7 +118,7 @@ impl Worktrees {
         let words = words.into_iter().chain(keys.exists().then_some("--no-checkout"));
         git.run(words.map(Path::new).chain([&*top, Path::new(&blueprint.start)]))?;
         if keys.exists() {
-            std::os::unix::fs::symlink(&keys, git_dir(&top).join(KEYS))
+            symlink(&keys, &git_dir(&top).join(KEYS))
                 .map_err(|error| failed(Code::Storage, "link to", &keys, &error))?;
             managed.git()?.run(["checkout", "--quiet", "--force", "--no-recurse-submodules"])?;
         }

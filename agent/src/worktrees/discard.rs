@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use mflow_coordinator::client::{Client, new_id};
-use mflow_coordinator::files::failed;
-use mflow_coordinator::git::branch;
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::git_dir;
+use mflow_client::{Client, new_id};
+use mflow_platform::files::failed;
+use mflow_platform::git::{branch, git_dir};
+use mflow_platform::os;
 use mflow_protocol::{
     Caller, Code, Error, LeaseKind, LockRequest, Place, Result, Root, Shape, limits,
 };

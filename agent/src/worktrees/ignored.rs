@@ -1,14 +1,13 @@
 //! Sets aside the files of a worktree that git doesn't look at, before the worktree is deleted.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::{Git, paths_in};
-use mflow_coordinator::os;
+use mflow_platform::files::path_of;
+use mflow_platform::git::{Git, paths_in};
+use mflow_platform::os;
 use mflow_protocol::{RepoPath, Result, Root, limits};
 use serde::Serialize;
 
@@ -34,7 +33,7 @@ fn is_cache(folder: &Path) -> bool {
 /// Folders end in a slash, which a path does without.
 fn names(listing: &[u8]) -> Vec<PathBuf> {
     let names = listing.split_str("\0").filter(|name| !name.is_empty());
-    names.map(|name| Path::new(OsStr::from_bytes(name)).components().collect()).collect()
+    names.map(|name| path_of(name).components().collect()).collect()
 }
 
 fn forget_older_than(age: Duration, folder: &Path) {
@@ -77,7 +76,7 @@ impl Worktrees {
         };
         let groups = list(&["--directory"])?;
         let mut groups: Groups = groups.into_iter().map(|group| (group, Vec::new())).collect();
-        let (own, mut repositories) = (crate::install::made_files(&self.here)?, Vec::new());
+        let (own, mut repositories) = (mflow_harness::install::made_files(&self.here)?, Vec::new());
         let mut caches = BTreeMap::new();
         for path in list(&[])? {
             let (full, Ok(name)) = (top.join(&path), RepoPath::from_relative(&path)) else {

@@ -5,9 +5,9 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use mflow_coordinator::files::failed;
-use mflow_coordinator::git::Git;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_platform::files::{failed, symlink};
+use mflow_platform::git::Git;
 use mflow_protocol::{Code, Error, RepoPath, Result, text};
 
 use super::Managed;
@@ -56,10 +56,8 @@ fn hash(path: &Path) -> io::Result<String> {
 pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
     let copy = || {
         fs::create_dir_all(to.parent().unwrap_or(to))?;
-        from.read_link().map_or_else(
-            |_| fs::copy(from, to).map(drop),
-            |target| std::os::unix::fs::symlink(target, to),
-        )
+        from.read_link()
+            .map_or_else(|_| fs::copy(from, to).map(drop), |target| symlink(&target, to))
     };
     copy().map_err(|error| failed(Code::Storage, "copy", from, &error))
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::{Git, branch};
-use mflow_coordinator::worktree::git_dir;
+use mflow_harness::intercept::{Action, Ending, ToolCall};
+use mflow_platform::git::{Git, branch, git_dir};
 use mflow_protocol::{
     Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, Unsure, limits,
     text,
@@ -17,7 +17,6 @@ use super::rebase::{Rebased, rebase};
 use super::snapshot::Snapshot;
 use super::trial::Prepared;
 use super::{Managed, Saved, Worktrees, submodules};
-use crate::intercept::{Action, Ending, ToolCall};
 use crate::session::new_id;
 use crate::supervisor::{Live, Setback, to_the_end};
 

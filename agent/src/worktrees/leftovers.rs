@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use mflow_coordinator::git::{Committed, Git, Reader, listing};
+use mflow_platform::git::{Committed, Git, Reader, listing};
 use mflow_protocol::{Error, RepoPath, Result, text};
 use serde::{Deserialize, Serialize};
 

@@ -16,11 +16,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mflow_coordinator::client::open_lock;
-use mflow_coordinator::engine::Process;
-use mflow_coordinator::files::{failed, shown};
-use mflow_coordinator::git::{Git, branch};
-use mflow_coordinator::worktree::{Worktree, resolve};
+use mflow_client::open_lock;
+use mflow_client::worktree::Worktree;
+use mflow_platform::files::{failed, resolve, shown};
+use mflow_platform::git::{Git, branch};
+use mflow_platform::os::Process;
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, Timestamp, limits, text};
 use serde::{Deserialize, Serialize};
 

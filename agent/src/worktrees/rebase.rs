@@ -1,7 +1,7 @@
 //! Rebases commits among git's objects, with no worktree involved. It needs git 2.38.
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::{Git, paths_in};
+use mflow_platform::git::{Git, paths_in};
 use mflow_protocol::{RepoPath, Result};
 
 use super::snapshot::tree_of;

@@ -1,7 +1,7 @@
 //! A worktree's whole state as git objects, made without changing any of it.
 
-use mflow_coordinator::files::failed;
-use mflow_coordinator::git::{Git, listing};
+use mflow_platform::files::failed;
+use mflow_platform::git::{Git, listing};
 use mflow_protocol::{Code, Error, RepoPath, Result, text};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use mflow_coordinator::git::{self, Git, branch};
-use mflow_coordinator::worktree::git_dir;
+use mflow_platform::git::{self, Git, branch, git_dir};
 use mflow_protocol::{RepoPath, Result, Root};
 use serde::Serialize;
 

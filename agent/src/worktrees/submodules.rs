@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::Git;
+use mflow_platform::git::Git;
 use mflow_protocol::{Error, RepoPath, Result, text};
 
 struct Submodule {

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use bstr::ByteSlice;
-use mflow_coordinator::git::{Git, branch};
-use mflow_coordinator::os;
+use mflow_platform::git::{Git, branch};
+use mflow_platform::os;
 use mflow_protocol::{Code, Error, RepoPath, Result, Unsure, text};
 
 use super::leftovers::{self, Leftovers};

@@ -4,20 +4,19 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use mflow_client::frame;
+use mflow_platform::socket::{AsyncStream, ReadHalf, WriteHalf, hang_up, peer_pid};
 use mflow_protocol::{Code, Error, Greeting, Reply, Result, limits};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 
 use super::Input;
-use crate::client::frame;
 use crate::engine::Client;
 
 /// Sends replies without ever making the engine wait.
 pub struct Outbox {
-    writer: Arc<OwnedWriteHalf>,
+    writer: Arc<WriteHalf>,
     /// What didn't fit in the socket. Later replies queue behind it.
     overflow: mpsc::Sender<Vec<u8>>,
     is_behind: Arc<AtomicBool>,
@@ -35,14 +34,13 @@ impl Outbox {
         self.is_behind.store(true, Ordering::Relaxed);
         if self.overflow.try_send(bytes).is_err() {
             // It has left too many replies unread, and none may be skipped.
-            let _ =
-                rustix::net::shutdown(self.writer.as_ref().as_ref(), rustix::net::Shutdown::Both);
+            hang_up(&self.writer);
         }
     }
 }
 
 async fn write_overflow(
-    writer: &OwnedWriteHalf,
+    writer: &WriteHalf,
     overflow: &mut mpsc::Receiver<Vec<u8>>,
     is_behind: &AtomicBool,
 ) -> io::Result<()> {
@@ -62,7 +60,7 @@ async fn write_overflow(
 
 /// The next frame, or `None` once the client has gone.
 async fn read<T: DeserializeOwned>(
-    reader: &mut BufReader<OwnedReadHalf>,
+    reader: &mut BufReader<ReadHalf>,
     most: usize,
 ) -> Result<Option<T>> {
     let mut line = Vec::new();
@@ -78,13 +76,9 @@ async fn read<T: DeserializeOwned>(
     serde_json::from_slice(&line).map(Some).map_err(malformed)
 }
 
-pub async fn serve(stream: UnixStream, id: u64, room: Result<()>, inputs: mpsc::Sender<Input>) {
+pub async fn serve(stream: AsyncStream, id: u64, room: Result<()>, inputs: mpsc::Sender<Input>) {
     const GREETING_BYTES: usize = 1024;
-    let peer = stream
-        .peer_cred()
-        .ok()
-        .and_then(|peer| u32::try_from(peer.pid()?).ok())
-        .filter(|pid| *pid > 0);
+    let peer = peer_pid(&stream);
     let (reader, mut writer) = stream.into_split();
     let mut reader = BufReader::new(reader);
     let own = Greeting::new(0);

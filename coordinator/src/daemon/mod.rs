@@ -4,7 +4,6 @@ mod connection;
 mod link;
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,26 +11,23 @@ use std::time::{Duration, Instant};
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
+use mflow_client::worktree::{COORDINATOR, COORDINATOR_LOCK, COORDINATOR_LOG, StateDir, Worktree};
+use mflow_platform::files::{Stamp, changed_at, failed, inode};
+use mflow_platform::os::{self, Process, Signal};
+use mflow_platform::socket::{AsyncStream, Listener};
 use mflow_protocol::{Code, Error, Reply, Request, Result, Root, Timestamp, limits};
 use mflow_relay::frames::ToRelay;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 
 use crate::config::Config;
-use crate::engine::{Client, Engine, Process, Settings};
-use crate::files::{Stamp, failed};
+use crate::engine::{Client, Engine, Settings};
 use crate::machine::{Machine, QUIET};
-use crate::os;
 use crate::room::{Health, Member, Membership, Outgoing};
-use crate::socket::{Endpoint, Socket};
 use crate::store::Store;
-use crate::worktree::{StateDir, Worktree};
 use connection::Outbox;
 use link::LinkInput;
 
 const STORE: &str = "store.sqlite";
-pub(crate) const LOCK: &str = "coordinator.lock";
-pub const LOG: &str = "coordinator.log";
 
 pub struct Options {
     pub worktree: Worktree,
@@ -56,12 +52,11 @@ enum Input {
 /// Serves until it is stopped, idle or superseded. `ready` is called once clients can connect.
 pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
     let state = &options.worktree.state;
-    // This file is never deleted: a lock on a deleted file would keep nobody out.
-    let mut lock = crate::client::open_lock(state, LOCK)?;
+    let mut lock = mflow_client::open_lock(state, COORDINATOR_LOCK)?;
     let _held =
         lock.write().map_err(|error| failed(Code::Unavailable, "lock", state.path(), &error))?;
     if !state.is_active() {
-        return Err(crate::client::inactive(&options.worktree));
+        return Err(mflow_client::worktree::inactive(&options.worktree));
     }
     start_logging(state, options.log_level);
 
@@ -75,7 +70,7 @@ pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
             }
             started => started,
         }?;
-        let socket = Socket::bind(Endpoint::COORDINATOR, state, &options.temp)?;
+        let socket = Listener::bind(COORDINATOR, state.path(), &options.temp)?;
         ready();
         tracing::info!(pid = std::process::id(), "serving");
         daemon.serve(socket).await
@@ -90,7 +85,7 @@ pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
 
 fn start_logging(state: &StateDir, level: tracing::Level) {
     let file = FileRotate::new(
-        state.file(LOG),
+        state.file(COORDINATOR_LOG),
         AppendCount::new(1),
         ContentLimit::BytesSurpassed(limits::LOG_BYTES),
         Compression::None,
@@ -155,13 +150,11 @@ struct Daemon<'a> {
 type Surroundings = (Option<Stamp>, Option<u64>);
 
 fn surroundings(options: &Options) -> Surroundings {
-    let lock = options.worktree.state.file(LOCK).metadata().ok();
-    (Stamp::of(&options.program), lock.map(|lock| lock.ino()))
+    (Stamp::of(&options.program), inode(&options.worktree.state.file(COORDINATOR_LOCK)))
 }
 
 fn was_set_aside_lately(store: &Path) -> bool {
-    let changed = store.metadata().map_or(0, |metadata| metadata.ctime());
-    os::now().since(Timestamp(u64::try_from(changed).unwrap_or(0) * 1000)) < limits::AGENT_SILENCE
+    store.metadata().is_ok_and(|it| os::now().since(changed_at(&it)) < limits::AGENT_SILENCE)
 }
 
 impl<'a> Daemon<'a> {
@@ -214,7 +207,7 @@ impl<'a> Daemon<'a> {
         })
     }
 
-    async fn serve(mut self, socket: Socket) -> Result<()> {
+    async fn serve(mut self, socket: Listener) -> Result<()> {
         let served = self.serve_until_stopped(socket).await;
         self.leave_room().await;
         // After a crash or a corrupt store, clients try again with the next coordinator. A store
@@ -227,12 +220,11 @@ impl<'a> Daemon<'a> {
         served
     }
 
-    async fn serve_until_stopped(&mut self, socket: Socket) -> Result<()> {
+    async fn serve_until_stopped(&mut self, socket: Listener) -> Result<()> {
         const BATCH: usize = 256;
         /// How long a change that nobody waits to hear of may wait for a commit to share.
         const UNHEARD: Duration = Duration::from_millis(5);
-        let mut terminate = signal(SignalKind::terminate())
-            .map_err(|error| Error::unavailable(error.to_string()))?;
+        let mut terminate = std::pin::pin!(os::any_signal(&[Signal::TERM])?);
         let mut timer = std::pin::pin!(tokio::time::sleep(limits::IDLE_EXIT));
         let (mut work_at, mut last_input): (Option<Instant>, _) = (None, Instant::now());
         let mut batch = Vec::new();
@@ -240,7 +232,7 @@ impl<'a> Daemon<'a> {
             let mut commit_at = None;
             tokio::select! {
                 biased;
-                _ = terminate.recv() => self.stop("it was sent SIGTERM"),
+                () = &mut terminate => self.stop("it was sent SIGTERM"),
                 () = &mut timer => {
                     if work_at.is_some_and(|due| due <= Instant::now()) {
                         self.check_surroundings();
@@ -256,8 +248,8 @@ impl<'a> Daemon<'a> {
                     timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
                 }
                 () = self.news.notified() => drop(work_at.get_or_insert_with(|| Instant::now() + QUIET)),
-                accepted = socket.listener.accept() => match accepted {
-                    Ok((stream, _)) => self.accept(stream),
+                accepted = socket.accept() => match accepted {
+                    Ok(stream) => self.accept(stream),
                     Err(error) => {
                         tracing::warn!(%error, "can't accept a client");
                         tokio::time::sleep(QUIET).await;
@@ -361,7 +353,7 @@ impl<'a> Daemon<'a> {
         }
     }
 
-    fn accept(&mut self, stream: tokio::net::UnixStream) {
+    fn accept(&mut self, stream: AsyncStream) {
         self.check_surroundings();
         self.next_client += 1;
         let room = limits::CONNECTIONS.check(self.clients.len() + 1);

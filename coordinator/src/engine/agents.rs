@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use mflow_platform::os::Process;
 use mflow_protocol::{
     Agent, AgentId, ChangeId, EventData, EventKind, LeaseKind, Milestone, Outcome, Reply, Result,
     Root, Timestamp, limits,
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::charges::Terms;
 use super::notes::Note;
-use super::{Client, Engine, Freshness, Process};
+use super::{Client, Engine, Freshness};
 use crate::store::File;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,19 +2,19 @@
 
 use std::collections::HashSet;
 
+use mflow_client::history::{self, Loss, Write};
 use mflow_protocol::{
     AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, Reply, Result,
     limits,
 };
+use mflow_text::{Content, merge};
 
 use super::calls::CallKey;
 use super::notes::Note;
 use super::observe::Transition;
 use super::uncommitted::AfterReset;
 use super::{Engine, wording};
-use crate::history::{self, Loss, Write};
 use crate::store::{Author, File};
-use crate::text::{Content, merge};
 
 impl Engine {
     /// Keeps an ignored file's bytes, which nothing else has, before a command replaces or removes it.

@@ -1,9 +1,10 @@
 //! Agents that work for another: a task's subagents, and the harness that runs it.
 
+use mflow_platform::os::Process;
 use mflow_protocol::{Agent, AgentId, Charge, Error, LeaseId, Reply, Result, Root};
 use serde::{Deserialize, Serialize};
 
-use super::{Client, Engine, Process};
+use super::{Client, Engine};
 use crate::store::File;
 
 /// A [`Charge`], with its process verified.

@@ -2,15 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
+use mflow_client::history::authors;
 use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, Code, EventData, EventKind, Intent, Result, limits,
 };
+use mflow_text::{Conflict, Content, Matching, apply_hunks, apply_replacements, merge, skeleton};
 
 use super::Engine;
 use super::calls::CallKey;
 use super::wording::{self, Next, Stale};
 use crate::store::{Author, File, Filter, Known, Refusal, View};
-use crate::text::{Conflict, Content, Matching, apply_hunks, apply_replacements, merge, skeleton};
 
 /// The guard's answer for one file. It takes effect in [`Engine::follow_ruling`], once the other
 /// files of the call have been looked at.
@@ -430,7 +431,7 @@ impl Engine {
         let data = EventData {
             agent: Some(agent.clone()),
             paths: vec![file.path.as_str().to_owned()],
-            others: wording::authors(&stale.changes).into_iter().flatten().cloned().collect(),
+            others: authors(&stale.changes).into_iter().flatten().cloned().collect(),
             change: kept,
             reason: Some(
                 if stale.has_read {

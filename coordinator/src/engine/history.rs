@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mflow_client::history::{is_executable, join_renamed_by_git};
 use mflow_protocol::{
     BlameLine, Caller, Change, ChangeId, Code, Error, FileDiff, Place, Reply, Request, Result,
     Root, Selected, Selection, limits, text,
 };
+use mflow_text::{file_diff, lines};
 
 use super::{Client, Engine, Freshness, Parked, wording};
-use crate::history::{is_executable, join_renamed_by_git};
 use crate::store::{File, Filter, Located};
-use crate::text::{file_diff, lines};
 
 impl Engine {
     /// Serves a request that must not miss a write that has just happened.

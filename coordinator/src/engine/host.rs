@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use mflow_platform::git::{Reader, Uncommitted, Visit};
+use mflow_platform::os::{Process, ProcessInfo};
 use mflow_protocol::{Error, RepoPath, Result, Root, Timestamp};
-use serde::{Deserialize, Serialize};
-
-use crate::git::{Reader, Visit};
-use crate::text::Content;
+use mflow_text::Content;
 
 /// What is at a path.
 #[derive(Clone, Debug)]
@@ -66,14 +65,6 @@ impl Revision<'_> {
     pub const HEAD: Self = Self::Commit("HEAD");
 }
 
-/// How a file differs from the last commit.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Uncommitted {
-    pub path: RepoPath,
-    pub staged: bool,
-    pub untracked: bool,
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct GitActivity {
     /// Set while git holds the index.
@@ -81,20 +72,6 @@ pub struct GitActivity {
     pub wrote_index_at: Timestamp,
     /// Absent where git keeps no log of HEAD.
     pub moved_head_at: Option<Timestamp>,
-}
-
-/// A process, told apart from a later one with the same pid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Process {
-    pub pid: u32,
-    pub started: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ProcessInfo {
-    pub process: Process,
-    pub parent: u32,
-    pub name: String,
 }
 
 /// The defaults describe a plain folder, with no watcher and no processes.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use mflow_platform::os::{Process, ProcessInfo};
 use mflow_protocol::{AgentId, Caller, Error, Region, Result, text};
 
 use super::calls::CallKey;
 use super::trees::resource;
-use super::{Client, Engine, Process, ProcessInfo};
+use super::{Client, Engine};
 
 /// What stands between a harness and its hook, and exits with the hook.
 const GO_BETWEENS: &[&str] =

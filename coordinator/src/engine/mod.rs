@@ -36,6 +36,7 @@ mod write;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use mflow_platform::os::Process;
 use mflow_protocol::{
     AgentId, Code, Error, EventData, EventId, EventKind, LeaseId, Milestone, Reply, Request,
     Result, Root, Timestamp, Token, text,
@@ -49,9 +50,7 @@ use crate::table::Table;
 use agents::AgentState;
 use authors::Command;
 use calls::{CallKey, OpenCall};
-pub use host::{
-    Found, Freshness, GitActivity, Host, News, Process, ProcessInfo, Revision, Scan, Uncommitted,
-};
+pub use host::{Found, Freshness, GitActivity, Host, News, Revision, Scan};
 use leases::{Ended, Job, Lease};
 use observe::Backlog;
 use overlaps::Origin;
@@ -60,7 +59,6 @@ use repair::Debt;
 use status::Activity;
 use sync::{Switch, Syncing, Track};
 use trees::Trees;
-pub(crate) use wording::names;
 use write::{Finished, Plan};
 
 /// One connection.

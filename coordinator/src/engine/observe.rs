@@ -6,16 +6,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use mflow_client::history::is_executable;
 use mflow_protocol::{
     Change, ChangeKind, EventData, EventKind, RepoPath, Result, Reversal, Timestamp,
 };
+use mflow_text::Content;
 
 use super::authors::Suspects;
 use super::calls::CallKey;
 use super::{Engine, Found, Freshness, News, Scan};
-use crate::history::is_executable;
 use crate::store::{Author, File, Head, NewChange};
-use crate::text::Content;
 
 /// What a change does to a file.
 pub struct Transition {

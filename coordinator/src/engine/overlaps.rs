@@ -7,12 +7,12 @@ use mflow_protocol::{
     AgentId, Change, ChangeKind, EventData, EventKind, Intent, Overlap, Result, Root, Timestamp,
     limits,
 };
+use mflow_text::Content;
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Revision, wording};
 use crate::room::{Standing, Unmerged};
 use crate::store::{File, Known, Warned};
-use crate::text::Content;
 
 /// What a file held before this checkout's unmerged changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mflow_protocol::{ChangeId, Code, Error, Result, Timestamp, limits};
+use mflow_text::Content;
 
 use super::Engine;
 use crate::store::{File, Pruning, Retention, Store};
-use crate::text::Content;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -8,10 +8,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mflow_client::history::Loss;
 use mflow_protocol::{
     AgentId, Ask, Change, ChangeKind, Code, Error, EventKind, Intent, LeaseId, LeaseKind, Reply,
     Result, Verdict, limits,
 };
+use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
 use super::calls::{CallFile, CallKey, Landing, OpenCall};
@@ -19,9 +21,7 @@ use super::leases::{Lease, Purpose};
 use super::trees::file_region;
 use super::write::Write;
 use super::{Engine, Parked, is_fatal, wording};
-use crate::history::Loss;
 use crate::store::{Author, File, Filter, Known};
-use crate::text::{Content, merge};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Debt {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use mflow_client::history::with_executable;
 use mflow_protocol::{
     AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, EventKind, FilePatch,
     LeaseId, LeaseKind, Reply, RepoPath, Result, Revert, Rewrite, limits,
 };
+use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
 use super::authors::return_to_earlier;
 use super::calls::CallKey;
@@ -15,9 +17,7 @@ use super::sweep::gate;
 use super::trees::file_region;
 use super::write::Write;
 use super::{Client, Engine, Parked, wording};
-use crate::history::with_executable;
 use crate::store::{Author, File, Filter, Located};
-use crate::text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
 /// A request that waits for its lease.
 pub struct Rewriting {

@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mflow_client::history::authors;
+use mflow_platform::git::Uncommitted;
 use mflow_protocol::{
     AgentId, Ask, Call, Change, ChangeId, EventData, EventKind, GitUse, LeaseId, Place, Region,
     RepoPath, Result, Scope, Sweep, SweepEffect, limits,
 };
+use mflow_text::Content;
 use serde::{Deserialize, Serialize};
 
 use super::leases::Purpose;
 use super::trees::{is_resource, resource};
-use super::{Engine, Revision, Uncommitted, wording};
+use super::{Engine, Revision, wording};
 use crate::store::{File, Filter};
-use crate::text::Content;
 
 const LATEST_STASH: &str = "stash@{0}";
 const PARKED: &str = "the worktree, while a commit hook runs";
@@ -96,7 +98,7 @@ impl Engine {
             {
                 let paths: BTreeSet<_> =
                     swept.iter().map(|change| change.path.as_str().to_owned()).collect();
-                let others = wording::authors(swept).into_iter().flatten().cloned().collect();
+                let others = authors(swept).into_iter().flatten().cloned().collect();
                 (
                     wording::sweep(&git.name, sweep.effect, agent, swept),
                     paths.into_iter().collect(),

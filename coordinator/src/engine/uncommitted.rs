@@ -1,12 +1,12 @@
-//! Asks [`crate::history`] whose uncommitted work, and whose lines, a file holds.
+//! Asks [`mflow_client::history`] whose uncommitted work, and whose lines, a file holds.
 
+use mflow_client::history::{Blame, Pending, Uncommitted};
+use mflow_platform::git::{Arrival, Visit};
 use mflow_protocol::{Change, ChangeId, FileHistory, Result, Reversal, limits};
+use mflow_text::{Content, hunks};
 
 use super::{Engine, is_fatal};
-use crate::git::{Arrival, Visit};
-use crate::history::{Blame, Pending, Uncommitted};
 use crate::store::File;
-use crate::text::{Content, hunks};
 
 /// What the work of a commit counts as, once a reset has taken HEAD off that commit.
 #[derive(Clone, Copy, PartialEq, Eq)]

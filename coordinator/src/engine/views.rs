@@ -2,11 +2,11 @@
 
 use bstr::ByteSlice;
 use mflow_protocol::{AgentId, CallEnd, ChangeKind, Intent, Lines, Outcome, Result, Seen, text};
+use mflow_text::{Content, merge};
 
 use super::Engine;
 use super::calls::{CallKey, OpenCall};
 use crate::store::{File, Filter, Known, View};
-use crate::text::{Content, merge};
 
 impl From<&Content> for Known {
     fn from(content: &Content) -> Self {

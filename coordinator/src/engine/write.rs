@@ -5,16 +5,16 @@
 
 use std::collections::HashSet;
 
+use mflow_client::history::{Loss, with_executable};
 use mflow_protocol::{
     AgentId, Change, ChangeId, Error, LeaseId, Result, Reversal, Timestamp, limits,
 };
+use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
 use super::observe::Transition;
 use super::{Engine, Found, is_fatal};
-use crate::history::{Loss, with_executable};
 use crate::store::{Author, File, Known};
-use crate::text::{Content, merge};
 
 #[derive(Clone)]
 pub struct Write {

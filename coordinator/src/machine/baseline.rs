@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use mflow_client::history::with_executable;
+use mflow_platform::git::{Conversion, Git, Marks, Reader};
 use mflow_protocol::{RepoPath, Result};
+use mflow_text::Content;
 
 use crate::engine::Found;
-use crate::git::{Conversion, Git, Marks, Reader};
-use crate::history::with_executable;
-use crate::text::Content;
 
 #[derive(Default)]
 pub struct Baseline {

@@ -3,24 +3,15 @@
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use mflow_protocol::{Code, Hash, Timestamp, limits};
-use rustix::fs::{Mode, OFlags};
+use mflow_platform::files::{Stamp, changed_at, failed, mode, open_unfollowed};
+use mflow_platform::os;
+use mflow_protocol::{Code, Hash, limits};
+use mflow_text::Content;
 
 use crate::engine::Found;
-use crate::files::{Stamp, failed};
-use crate::os;
-use crate::text::Content;
-
-/// The inode's change time, which unlike the modification time can't be set.
-pub fn changed_at(metadata: &Metadata) -> Timestamp {
-    Timestamp(
-        u64::try_from(metadata.ctime() * 1000 + metadata.ctime_nsec() / 1_000_000).unwrap_or(0),
-    )
-}
 
 #[derive(Default)]
 pub struct Disk {
@@ -29,10 +20,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn read(&mut self, path: &Path) -> Found {
-        // Opening a FIFO would block, and a link is not the file that it points to.
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let opened = rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from);
-        match opened.and_then(|file| self.read_open(&file.into())) {
+        match open_unfollowed(path).and_then(|file| self.read_open(&file)) {
             Ok(found) => found,
             Err(error)
                 if matches!(
@@ -69,7 +57,7 @@ impl Disk {
             Content::opaque(self.hash_large(file, &metadata)?)
         };
         Ok(Found {
-            mode: Some(metadata.mode() & 0o7777),
+            mode: Some(mode(&metadata)),
             changed_at: Some(changed_at(&metadata)),
             ..content.into()
         })

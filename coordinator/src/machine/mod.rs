@@ -8,20 +8,17 @@ mod scan;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use mflow_platform::files;
+use mflow_platform::git::{Reader, Uncommitted, Visit};
+use mflow_platform::os::{self, Process, ProcessInfo};
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, Timestamp};
+use mflow_text::Content;
 use tokio::sync::Notify;
 
-use crate::engine::{
-    Found, Freshness, GitActivity, Host, News, Process, ProcessInfo, Revision, Uncommitted,
-};
-use crate::git::{Reader, Visit};
-use crate::text::Content;
-use crate::{files, os};
+use crate::engine::{Found, Freshness, GitActivity, Host, News, Revision};
 pub use inbox::QUIET;
 use inbox::{Inbox, lock};
 use tree::Tree;
@@ -83,7 +80,7 @@ impl Host for Machine {
         let (top, full) = (root.to_path(), root.to_path().join(path.to_path()));
         // A folder on the way may have become a link since the path was resolved.
         if !top.is_dir()
-            || full.parent().is_none_or(|folder| crate::worktree::resolve(folder) != folder)
+            || full.parent().is_none_or(|folder| mflow_platform::files::resolve(folder) != folder)
         {
             return Err(Error::refused(format!("{path} no longer names a file inside {root}"))
                 .hint("check the path for links"));
@@ -95,9 +92,7 @@ impl Host for Machine {
             files::remove_if_present(&full)
                 .inspect(|()| _ = folders.map(std::fs::remove_dir).find(Result::is_err))
         } else if content.is_link() {
-            files::replace_with(&full, |new| {
-                std::os::unix::fs::symlink(OsStr::from_bytes(bytes), new)
-            })
+            files::replace_with(&full, |new| files::symlink(files::path_of(bytes), new))
         } else if full.is_symlink() {
             files::replace_with(&full, |new| files::replace(new, bytes, mode))
         } else {
@@ -107,7 +102,7 @@ impl Host for Machine {
     }
 
     fn changed_at(&mut self, root: &Root, path: &RepoPath) -> Option<Timestamp> {
-        root.to_path().join(path.to_path()).symlink_metadata().ok().as_ref().map(disk::changed_at)
+        root.to_path().join(path.to_path()).symlink_metadata().ok().as_ref().map(files::changed_at)
     }
 
     fn watch(&mut self, root: &Root) {
@@ -150,7 +145,7 @@ impl Host for Machine {
     }
 
     fn is_setting(&mut self, root: &Root, path: &RepoPath) -> bool {
-        crate::worktree::is_setting(&root.to_path(), path)
+        mflow_client::worktree::is_setting(&root.to_path(), path)
     }
 
     fn may_share(&mut self, root: &Root, path: &RepoPath) -> bool {
@@ -189,7 +184,7 @@ impl Host for Machine {
     }
 
     fn recent_heads(&mut self, root: &Root) -> Vec<Visit> {
-        self.tree(root).head.as_mut().map(crate::git::Head::recent).unwrap_or_default()
+        self.tree(root).head.as_mut().map(mflow_platform::git::Head::recent).unwrap_or_default()
     }
 
     fn was_committed(&mut self, root: &Root, path: &RepoPath, content: &Content) -> bool {
@@ -198,8 +193,8 @@ impl Host for Machine {
     }
 
     fn git_activity(&mut self, root: &Root) -> GitActivity {
-        let folder = crate::worktree::git_dir(&root.to_path());
-        let written = |name| folder.join(name).metadata().ok().as_ref().map(disk::changed_at);
+        let folder = mflow_platform::git::git_dir(&root.to_path());
+        let written = |name| folder.join(name).metadata().ok().as_ref().map(files::changed_at);
         GitActivity {
             locked_index_at: written("index.lock"),
             wrote_index_at: written("index").unwrap_or_default(),
@@ -208,7 +203,7 @@ impl Host for Machine {
     }
 
     fn is_in_git_operation(&mut self, root: &Root) -> bool {
-        crate::git::operation(&root.to_path()).is_some()
+        mflow_platform::git::operation(&root.to_path()).is_some()
     }
 
     fn is_behind_link(&mut self, root: &Root, path: &RepoPath) -> bool {
@@ -293,12 +288,7 @@ impl Host for Machine {
         }
         let (processes, on_exit) = (Arc::clone(&self.processes), Arc::clone(&self.on_exit));
         let wait = move || {
-            // The pid is checked after it is opened, in case it had gone to another process.
-            let handle = waitpid_any::WaitHandle::open(process.pid.cast_signed())
-                .ok()
-                .filter(|_| os::is_running(process));
-            let has_exited =
-                handle.is_some_and(|mut handle| handle.wait().is_ok()) || !os::is_running(process);
+            let has_exited = os::await_exit(process, None);
             lock(&processes).remove(&process);
             if has_exited {
                 on_exit(process);

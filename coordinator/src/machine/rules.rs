@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use ignore::{IncrementalIgnore, WalkBuilder};
+use mflow_client::worktree::Worktree;
+use mflow_platform::files::{Stamp, shown};
 use mflow_protocol::Error;
-
-use crate::files::{Stamp, shown};
-use crate::worktree::Worktree;
 
 const OWN_FILE: &str = ".mflowignore";
 pub const IGNORE_FILES: [&str; 2] = [".gitignore", OWN_FILE];

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use mflow_platform::git::Git;
+use mflow_platform::os;
 use mflow_protocol::{RepoPath, limits};
 use notify::RecursiveMode;
 
 use super::baseline::Baseline;
 use super::inbox::Inbox;
 use super::rules::Rules;
-use crate::git::Git;
-use crate::os;
 
 #[derive(Default)]
 pub struct Walked {

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use mflow_platform::files::{TEMPORARY_PREFIX, shown};
+use mflow_platform::git::{Entry, Git, Head, Reader};
 use mflow_protocol::{Error, RepoPath, Root};
+use mflow_text::Content;
 
 use super::baseline::Baseline;
 use super::inbox::{Inbox, lock};
 use super::rules::{IGNORE_FILES, Rules};
 use super::scan::{self, Round, Scanned};
 use crate::engine::{Found, Freshness, News, Revision, Scan};
-use crate::files::{TEMPORARY_PREFIX, shown};
-use crate::git::{Entry, Git, Head, Reader};
-use crate::text::Content;
 
 pub struct Tree {
     pub root: Root,

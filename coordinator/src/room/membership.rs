@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use data_encoding::BASE64URL_NOPAD;
+use mflow_client::record;
+use mflow_client::worktree::StateDir;
+use mflow_platform::files::{failed, remove_if_present, replace};
 use mflow_protocol::{Code, Error, Result, limits};
 use mflow_relay::client::{Access, Address};
 use serde::{Deserialize, Serialize};
 
 use super::{Identity, Keys, MemberId, Secret};
-use crate::files::{failed, remove_if_present, replace};
-use crate::record;
-use crate::worktree::StateDir;
 
 const FILE: &str = "room.json";
 const PREFIX: &str = "mflow1:";
@@ -136,7 +136,7 @@ impl Membership {
 
     /// A copy of the checkout, here or on another machine, is another member.
     pub fn identity(&self, state: &StateDir) -> Identity {
-        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let machine = mflow_platform::os::host_name();
         let unique = [
             &self.seed.to_le_bytes(),
             machine.as_bytes(),

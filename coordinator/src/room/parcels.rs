@@ -3,12 +3,12 @@
 use std::collections::{HashMap, VecDeque};
 
 use mflow_protocol::{Hash, RepoPath, Result, limits};
+use mflow_text::Content;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{CCtx, CParameter, DCtx, compress_bound, get_frame_content_size};
 
 use super::{MemberId, Offer};
 use crate::store::Known;
-use crate::text::Content;
 
 /// One member's word about the files of one branch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

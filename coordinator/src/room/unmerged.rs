@@ -2,10 +2,10 @@
 
 use bstr::ByteSlice;
 use mflow_protocol::{AgentId, Hunk, HunkLine, RepoPath, Timestamp, limits, text};
+use mflow_text::{Content, Matching, apply_hunks, hunks, lines};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Known;
-use crate::text::{Content, Matching, apply_hunks, hunks, lines};
 
 const CONTEXT: usize = 3;
 /// Put around a file, so that a change at either end has context there too.
@@ -51,7 +51,7 @@ fn describe(before: &[u8], after: &[u8]) -> Vec<Hunk> {
             .map(|line| mark(text::encode(line.lines().next().unwrap_or_default())))
             .collect::<Vec<_>>()
     };
-    let describe = |(index, change): (usize, &crate::text::Hunk)| {
+    let describe = |(index, change): (usize, &mflow_text::Hunk)| {
         let start = change
             .before
             .start
@@ -148,7 +148,7 @@ impl Unmerged {
                 HunkLine::Keep(_) => true,
                 HunkLine::Add(_) => has(line),
                 HunkLine::Remove(removed) => {
-                    !has(line) || crate::text::skeleton(removed.as_bytes()).is_empty()
+                    !has(line) || mflow_text::skeleton(removed.as_bytes()).is_empty()
                 }
             }) {
                 return Standing::Conflicts;

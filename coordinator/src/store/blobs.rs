@@ -1,10 +1,10 @@
 //! File content, by hash.
 
 use mflow_protocol::{Result, Timestamp, Version, limits};
+use mflow_text::Content;
 use rusqlite::params;
 
 use super::{Store, corrupt};
-use crate::text::Content;
 
 impl Store {
     /// Keeps the bytes of `content`, if it has any, and marks them as in use.

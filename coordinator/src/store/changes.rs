@@ -1,14 +1,15 @@
 //! The journal's rows.
 
+use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, RepoPath, Result, Reversal, Timestamp,
 };
+use mflow_text::Content;
 use rusqlite::types::Value;
 use rusqlite::{Row, params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
-use super::{File, Store, below, json_at, named_at, to_blob, to_json, version_at};
-use crate::text::Content;
+use super::{File, Store, below, named_at, to_blob, version_at};
 
 pub(super) const COLUMNS: &str = "id, time, path, kind, agent, call, tool, before, after, settled_by IS NOT NULL, \
     coalesce(candidates, '[]'), owner, mode_before, mode, head, reversal";

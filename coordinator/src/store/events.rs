@@ -1,9 +1,10 @@
 //! The kept events.
 
+use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{Event, EventData, EventId, EventKind, Result, Timestamp, limits};
 use rusqlite::params;
 
-use super::{Store, json_at, named_at, to_json};
+use super::{Store, named_at};
 
 impl Store {
     pub fn last_event(&self) -> EventId {

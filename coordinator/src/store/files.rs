@@ -1,10 +1,11 @@
 //! The last version seen of each file, and what each agent knows of it.
 
+use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{AgentId, ChangeId, Lines, RepoPath, Result, Timestamp, Version};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::{File, Store, below, json_at, named_at, to_blob, to_json, version_at};
+use super::{File, Store, below, named_at, to_blob, version_at};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Head {

@@ -14,9 +14,10 @@ mod state;
 use std::cell::RefCell;
 use std::path::Path;
 
-use mflow_protocol::{ChangeId, Code, Error, EventId, Hash, RepoPath, Result, Version};
+use mflow_platform::sqlite::{Formats, corrupt, failure, unreadable};
+use mflow_protocol::{ChangeId, EventId, Hash, RepoPath, Result, Version};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, Params, Row};
+use rusqlite::{Connection, Params, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -25,9 +26,11 @@ pub use files::{Head, Known, Refusal, View, Warned};
 pub use prune::{Pruning, Retention};
 pub use state::Saved;
 
-/// Each takes a store from the format before it to its own. None may change once it is released.
-const FORMATS: [&str; 2] = [include_str!("formats/1.sql"), include_str!("formats/2.sql")];
-const FORMAT: usize = FORMATS.len();
+const FORMATS: Formats = Formats {
+    name: "the store",
+    steps: &[include_str!("formats/1.sql"), include_str!("formats/2.sql")],
+    failure,
+};
 
 /// A file of one worktree.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -64,22 +67,9 @@ impl Store {
         db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
         // The OS caches the file too, so 512 KiB here is plenty.
         db.pragma_update(None, "cache_size", -512).map_err(failure)?;
-        let format: usize =
-            db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
-        if format > FORMAT {
-            let message =
-                format!("the store has format {format}, and this mflow reads up to {FORMAT}");
-            return Err(Error::new(Code::Upgrade, message));
-        }
         // A commit reaches the OS at once, which is what outlives a killed process. Like the
         // agents' own writes, it is not forced to the disk.
-        db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-            .map_err(failure)?;
-        if format < FORMAT {
-            let steps = FORMATS[format..].concat();
-            db.execute_batch(&format!("BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT"))
-                .map_err(failure)?;
-        }
+        FORMATS.upgrade(&db, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
         let compressor = zstd::bulk::Compressor::new(1).expect("1 is a valid zstd level");
         let mut store = Self {
             db,
@@ -150,46 +140,6 @@ impl Store {
     fn number(&self, sql: &str, params: impl Params) -> Result<u64> {
         Ok(self.row(sql, params, |row| row.get::<_, Option<u64>>(0))?.flatten().unwrap_or(0))
     }
-}
-
-pub fn failure(error: rusqlite::Error) -> Error {
-    let is_unreadable = matches!(
-        error,
-        rusqlite::Error::FromSqlConversionFailure(..) | rusqlite::Error::InvalidColumnType(..)
-    );
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => corrupt(&error),
-        _ if is_unreadable => corrupt(&error),
-        // A caller's number that SQLite can't hold is no fault of the store.
-        None if matches!(error, rusqlite::Error::ToSqlConversionFailure(_)) => {
-            Error::usage("that number is too large")
-        }
-        Some(ErrorCode::DiskFull) => {
-            Error::new(Code::Storage, "the disk that holds mflow's store is full")
-                .hint("free some space")
-        }
-        _ => Error::new(Code::Storage, format!("mflow's store can't be used: {error}"))
-            .hint("check the free space and permissions of the folder that `mflow doctor` names"),
-    }
-}
-
-fn corrupt(cause: &dyn std::fmt::Display) -> Error {
-    Error::new(Code::Corrupt, format!("mflow's store is corrupt: {cause}"))
-}
-
-fn unreadable(
-    column: usize,
-    cause: impl std::error::Error + Send + Sync + 'static,
-) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, cause.into())
-}
-
-pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("stored types have string keys only")
-}
-
-pub fn json_at<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
-    serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|error| unreadable(column, error))
 }
 
 /// Reads a path, a name or a unit variant from its text, or `None` from NULL.

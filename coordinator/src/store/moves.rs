@@ -1,11 +1,11 @@
 //! Finds the deletion and the creation that together renamed a file.
 
 use mflow_protocol::{Change, Move, Result, Reversal, Timestamp};
+use mflow_text::{Content, is_similar};
 use rusqlite::params;
 
 use super::changes::{COLUMNS, KEPT, read_change};
 use super::{File, Store, to_blob};
-use crate::text::{Content, is_similar};
 
 impl Store {
     /// Whether another file has appeared with this content in the last minute, and still has it.

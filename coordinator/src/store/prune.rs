@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use mflow_platform::sqlite::to_json;
 use mflow_protocol::{AgentId, Change, ChangeId, ChangeKind, Result, Timestamp, Version, limits};
 use rusqlite::params;
 
-use super::{File, Store, named_at, to_blob, to_json};
+use super::{File, Store, named_at, to_blob};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
@@ -253,7 +254,7 @@ mod tests {
 
     use super::*;
     use crate::store::{Author, Known, NewChange, View};
-    use crate::text::Content;
+    use mflow_text::Content;
 
     fn file(name: &str) -> File {
         File { tree: 1, path: name.parse().unwrap() }

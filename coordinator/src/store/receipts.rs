@@ -1,9 +1,10 @@
 //! One file's history: its changes, and which of them mflow's commits hold.
 
+use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{ChangeId, FileHistory, Receipt, Result};
 use rusqlite::params;
 
-use super::{File, Filter, Store, json_at, to_json};
+use super::{File, Filter, Store};
 
 impl Store {
     /// With the latest `most` changes that came after `after`.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
+use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::Result;
 use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Store, json_at, to_json};
+use super::Store;
 
 /// A map that remembers which of its keys have changed since it was saved.
 pub struct Saved<K, V> {

@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use dashmap::{DashMap, Entry};
+use mflow_platform::os::now;
 use mflow_protocol::{Error, Result, Timestamp, limits};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -44,10 +46,6 @@ impl Drop for Seat<'_> {
             open.members == 0
         });
     }
-}
-
-fn now() -> Timestamp {
-    Timestamp(0) + std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl Hub {

@@ -6,23 +6,15 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use mflow_platform::sqlite::Formats;
 use mflow_protocol::{Code, Error, Result, Timestamp};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{RoomRecord, Store};
 use crate::frames::{Cursor, RoomId, RoomKey};
 
-const FORMAT: u32 = 1;
-const SCHEMA: &str = "
-    CREATE TABLE rooms (id INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, key BLOB NOT NULL, used INTEGER NOT NULL);
-    CREATE TABLE entries (
-        room INTEGER NOT NULL REFERENCES rooms ON DELETE CASCADE, position INTEGER NOT NULL,
-        chain BLOB NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (room, position)
-    ) WITHOUT ROWID;
-    CREATE TABLE snapshots (
-        room INTEGER PRIMARY KEY REFERENCES rooms ON DELETE CASCADE, position INTEGER NOT NULL,
-        chain BLOB NOT NULL, sealed BLOB NOT NULL
-    );";
+const FORMATS: Formats =
+    Formats { name: "the relay's store", steps: &[include_str!("formats/1.sql")], failure };
 
 /// A room's number, from its id as the first parameter.
 macro_rules! room {
@@ -56,25 +48,10 @@ impl Sqlite {
         let db = Connection::open(path).map_err(failure)?;
         db.busy_timeout(Duration::from_secs(2)).map_err(failure)?;
         db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
-        let format: u32 =
-            db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
-        if format > FORMAT {
-            return Err(Error::new(
-                Code::Upgrade,
-                format!(
-                    "the relay's store has format {format}, and this mflow reads up to {FORMAT}"
-                ),
-            ));
-        }
         // Nothing is forced to the disk: members cope with a log that has lost its end.
-        db.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON",
-        )
-        .map_err(failure)?;
-        if format == 0 {
-            db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"))
-                .map_err(failure)?;
-        }
+        let pragmas =
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON";
+        FORMATS.upgrade(&db, pragmas)?;
         Ok(Self { db: db.into(), opened: Instant::now() })
     }
 

@@ -6,7 +6,7 @@ use mflow_agent::config::UserConfig;
 use mflow_agent::models::{Api, CacheRules, Models, Provider, Role};
 use mflow_agent::runtime::provider::{Provider as _, Wire};
 use mflow_agent::supervisor::block_on;
-use mflow_coordinator::files::shown;
+use mflow_platform::files::shown;
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Error, Result};
 use serde_json::json;

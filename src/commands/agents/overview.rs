@@ -1,6 +1,7 @@
 //! What `mflow status` says of mflow's own agents.
 
 use mflow_agent::loops::{Loop, Phase};
+use mflow_agent::sandbox;
 use mflow_agent::session::{Session, Store};
 use mflow_protocol::{Error, Result};
 use serde_json::{Value, json};
@@ -53,7 +54,7 @@ impl Overview {
         });
         section(
             "Isolation of the built-in agent's commands",
-            &format!("  {}\n", isolation().describe()),
+            &format!("  {}\n", sandbox::describe(isolation())),
         ) + &section("Sessions", &table(2, sessions))
             + &section(
                 "Loops",

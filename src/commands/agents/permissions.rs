@@ -1,8 +1,9 @@
 //! `mflow approve` and `mflow permissions`.
 
-use mflow_agent::sandbox::Isolation;
+use mflow_agent::sandbox;
 use mflow_agent::session::{Answer, Grant, Lasting};
 use mflow_agent::supervisor::Setup;
+use mflow_platform::sandbox::Isolation;
 use mflow_protocol::text::{count, one_line};
 use mflow_protocol::{Error, Result};
 use serde_json::json;
@@ -81,7 +82,7 @@ fn list(context: &Context, out: &mut Output) -> Result<u8> {
         let defaults = [
             ("profile", policy.profile.name()),
             ("mode", policy.mode.name()),
-            ("isolation", isolation().describe()),
+            ("isolation", sandbox::describe(isolation())),
         ];
         let waiting = pending
             .iter()

@@ -9,7 +9,7 @@ use mflow_agent::session::{Entry, Record, Session, State, Usage, headline};
 use mflow_agent::supervisor::Listener;
 use mflow_agent::supervisor::control::check_prompt;
 use mflow_agent::swarm::{self, Options, Outcome, Plan, Report, Task, Work};
-use mflow_coordinator::worktree::resolve;
+use mflow_platform::files::resolve;
 use mflow_protocol::text::{count, one_line, printable, some_of};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Code, Error, Result, limits};

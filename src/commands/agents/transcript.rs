@@ -10,7 +10,7 @@ use mflow_agent::session::{
 };
 use mflow_agent::supervisor::Listener;
 use mflow_agent::supervisor::control::Control;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
 use mflow_protocol::limits;
 use mflow_protocol::text::{one_line, printable};
 use serde_json::json;

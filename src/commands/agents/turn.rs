@@ -6,8 +6,8 @@ use std::sync::Arc;
 use mflow_agent::session::{Session, Settings, Store};
 use mflow_agent::supervisor::Setup;
 use mflow_agent::supervisor::control::{Control, check_prompt};
-use mflow_coordinator::files::read_bounded;
-use mflow_coordinator::os;
+use mflow_platform::files::read_bounded;
+use mflow_platform::os;
 use mflow_protocol::{Error, Result, Root, limits};
 use serde_json::{Value, json};
 

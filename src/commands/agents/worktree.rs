@@ -7,8 +7,8 @@ use mflow_agent::session::{Session, Settings};
 use mflow_agent::supervisor::Setup;
 use mflow_agent::worktrees::landing::{Landing, land};
 use mflow_agent::worktrees::{Discarded, Managed, Standing, Worktrees};
-use mflow_coordinator::client::Client;
-use mflow_coordinator::os;
+use mflow_client::Client;
+use mflow_platform::os;
 use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Request, Result};
 use serde_json::json;
@@ -133,7 +133,7 @@ fn made(context: &Context, event: &str, managed: &Managed, out: &mut Output) -> 
     let gaps = context.worktrees()?.gaps(managed);
     gaps.iter().for_each(|gap| out.comment(gap));
     out.comment(&format!("`mflow worktree land {name}` puts its work on {target}."));
-    let branch = mflow_coordinator::git::branch(&managed.top());
+    let branch = mflow_platform::git::branch(&managed.top());
     Ok(out.result(
         event,
         &json!({ "id": name, "name": name, "path": path, "branch": branch, "target": target, "notes": gaps }),

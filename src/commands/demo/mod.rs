@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::Barrier;
 use std::time::Instant;
 
-use mflow_coordinator::client::Client;
-use mflow_coordinator::files::failed;
-use mflow_coordinator::git::Git;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::Client;
+use mflow_client::worktree::Worktree;
+use mflow_platform::files::failed;
+use mflow_platform::git::Git;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Code, Error, Event, EventId, EventKind, Request, Result};
 use serde::Serialize;

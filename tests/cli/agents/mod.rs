@@ -76,5 +76,5 @@ pub fn endless_command(studio: &Studio) -> (&'static str, impl FnOnce() -> Vec<u
 }
 
 pub fn is_gone(pid: &u32) -> bool {
-    mflow_coordinator::os::process(*pid).is_none()
+    mflow_platform::os::process(*pid).is_none()
 }

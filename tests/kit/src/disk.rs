@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use mflow_coordinator::engine::{Found, Freshness, Host, News};
-use mflow_coordinator::text::Content;
 use mflow_protocol::{RepoPath, Result, Root};
+use mflow_text::Content;
 
 pub fn root() -> Root {
     Root::new("/repo".as_ref())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mflow_agent::Harness;
+use mflow_harness::Harness;
 use serde_json::{Value, json};
 
 use crate::model::{Model, Turn};

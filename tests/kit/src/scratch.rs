@@ -8,8 +8,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mflow_coordinator::client::{Client, Launcher};
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_client::{Client, Launcher};
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mflow_agent::Harness::{self, Claude, Codex, Gemini};
+use mflow_harness::Harness::{self, Claude, Codex, Gemini};
 use serde_json::json;
 
 use crate::model::Turn;

@@ -1,6 +1,6 @@
 //! The `loop` tool. What it drafts is inert until a person activates it.
 
-use mflow_coordinator::os;
+use mflow_platform::os;
 use mflow_protocol::{Error, Result};
 
 use super::specs::LoopDraft;

@@ -5,11 +5,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use mflow_coordinator::files::{failed, shown};
+use mflow_harness::intercept::{Action, Ending, ToolCall};
+use mflow_platform::files::{failed, shown};
 use mflow_protocol::{Code, Error, Intent, Lines, Outcome, Result, Seen, limits};
 
 use super::{Clip, with_notes};
-use crate::intercept::{Action, Ending, ToolCall};
 use crate::permissions::readable;
 use crate::session::new_id;
 use crate::supervisor::Live;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
-use mflow_coordinator::files::shown;
+use mflow_platform::files::shown;
 use mflow_protocol::{Error, Result, limits};
 
 use super::Clip;

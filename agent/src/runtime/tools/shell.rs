@@ -4,17 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mflow_coordinator::files::failed;
+use mflow_harness::intercept::{Action, Ending, ToolCall};
+use mflow_harness::shell::{Effects, analyse};
+use mflow_platform::files::failed;
+use mflow_platform::sandbox::Order;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Code, Error, Outcome, Result, Seen, limits, text};
 use tokio::io::AsyncReadExt;
 
 use super::specs::Shell;
 use super::{Clip, with_notes};
-use crate::intercept::shell::{Effects, analyse};
-use crate::intercept::{Action, Ending, ToolCall};
 use crate::permissions::{Deed, Profile, Ruling, writable};
-use crate::sandbox::{Order, Reach, Rules};
+use crate::sandbox::{Reach, rules_for};
 use crate::session::new_id;
 use crate::supervisor::Live;
 
@@ -142,7 +143,7 @@ async fn execute(
             failed(Code::Storage, "make a folder in", Path::new("$TMPDIR"), &error)
         })?;
         environment.set("TMPDIR", text::from_path(&scratch));
-        let mut wanted = Rules::new(
+        let mut wanted = rules_for(
             reach,
             &setup.worktree,
             &environment,

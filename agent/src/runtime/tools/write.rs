@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use mflow_coordinator::text::styled_like;
 use mflow_protocol::{Error, FilePatch, Replacement, Result, limits, text};
+use mflow_text::styled_like;
 
 use super::{Clip, with_notes};
 use crate::Secrets;
@@ -56,7 +56,7 @@ pub async fn edit(
 
 pub async fn patch(live: &Arc<Live>, patch: &str) -> Result<String> {
     let (worktree, folder) = (&live.setup.worktree, &live.setup.folder);
-    let files = mflow_coordinator::patch::place(patch, worktree, folder)?;
+    let files = mflow_client::place_patch(patch, worktree, folder)?;
     for place in files.iter().flat_map(FilePatch::paths) {
         writable(worktree, &worktree.top, &place.path.to_path())?;
     }

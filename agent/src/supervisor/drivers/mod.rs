@@ -9,17 +9,18 @@ mod stream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use mflow_harness::install::{Installer, Trust};
+use mflow_harness::{Environment, Harness};
+use mflow_platform::sandbox::Order;
 use mflow_protocol::{Caller, Code, Error, Request, Result, limits, text};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::{Live, Setup};
-use crate::install::{Installer, Trust};
+use crate::Secrets;
 use crate::permissions::{Mode, Profile};
 use crate::runtime::tools::Clip;
-use crate::sandbox::Order;
 use crate::session::Entry;
-use crate::{Environment, Harness, Secrets};
 use stream::{News, Transcriber};
 
 /// How much a harness may do. It has nobody to ask, so what would need approval is left out.

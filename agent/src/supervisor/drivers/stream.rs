@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use mflow_harness::Harness;
 use mflow_protocol::{Error, Result, limits};
 use serde_json::Value;
 
-use crate::Harness;
 use crate::runtime::provider::Delta;
 use crate::runtime::tools::Clip;
 use crate::session::{Call, Ending, Entry, Part, Session, Usage};

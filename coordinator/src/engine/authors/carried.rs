@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use mflow_client::history::{is_executable, with_executable};
 use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, FileHistory, Result, Reversal, limits,
 };
+use mflow_text::{Content, merge, words};
 
 use crate::engine::observe::Transition;
 use crate::engine::{Engine, Found};
-use crate::history::{is_executable, with_executable};
 use crate::store::{Author, File};
-use crate::text::{Content, merge, words};
 
 /// The latest few changes that took work out of the file, while that work is still out.
 fn takings(history: &FileHistory) -> impl Iterator<Item = &Change> {

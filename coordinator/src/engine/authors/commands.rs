@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use mflow_platform::os::Process;
 use mflow_protocol::{
     AgentId, Call, CallEnd, Change, ChangeId, GitUse, Outcome, RepoPath, Result, Root, SweepEffect,
     Timestamp, Way, Writing, limits,
 };
+use mflow_text::Content;
 use serde::{Deserialize, Serialize};
 
 use super::ways::{self, Fit};
 use crate::engine::calls::{CallKey, Landing, OpenCall};
 use crate::engine::observe::Transition;
-use crate::engine::{Client, Engine, Freshness, Process};
+use crate::engine::{Client, Engine, Freshness};
 use crate::store::{Author, File, Filter};
-use crate::text::Content;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
@@ -322,7 +323,7 @@ impl Engine {
         };
         let hook: Vec<_> =
             client.into_iter().flat_map(|it| self.lineage(it).collect::<Vec<_>>()).collect();
-        let is_job = |(info, is_inside): &&(crate::engine::ProcessInfo, bool)| {
+        let is_job = |(info, is_inside): &&(mflow_platform::os::ProcessInfo, bool)| {
             let is_child = harness.is_some_and(|harness| info.parent == harness.pid);
             !hook.contains(info) && (is_child || (end.leaves_job && *is_inside))
         };

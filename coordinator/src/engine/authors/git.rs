@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use bstr::ByteSlice;
+use mflow_client::history::is_executable;
+use mflow_platform::git::{Arrival, Entry, Reader, Visit};
 use mflow_protocol::{ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
+use mflow_text::{Content, merge};
 
 use super::{Origin, Suspects};
 use crate::engine::calls::CallKey;
 use crate::engine::observe::Transition;
 use crate::engine::uncommitted::AfterReset;
 use crate::engine::{Engine, Found, is_fatal};
-use crate::git::{Arrival, Entry, Reader, Visit};
-use crate::history::is_executable;
 use crate::store::{Author, File};
-use crate::text::{Content, merge};
 
 /// Whether `entry` is what git makes of the file.
 fn is_entry(

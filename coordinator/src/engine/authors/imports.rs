@@ -1,15 +1,15 @@
 //! Recognises what an agent's git brings in from a commit and leaves uncommitted, as
 //! `git checkout BRANCH -- FILE` does. That is the agent's change, like a copy.
 
+use mflow_platform::git::Reader;
 use mflow_protocol::{GitUse, Import, RepoPath, Result, Scope};
+use mflow_text::{Content, merge};
 
 use super::Suspects;
 use crate::engine::Engine;
 use crate::engine::calls::CallKey;
 use crate::engine::observe::Transition;
-use crate::git::Reader;
 use crate::store::File;
-use crate::text::{Content, merge};
 
 /// Whether the change is what the command's imports make of the file, or the first few of them.
 fn explains(

@@ -14,18 +14,18 @@ mod ways;
 
 use std::collections::BTreeSet;
 
+use mflow_client::history::is_executable;
 use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, FileHistory, Intent, Result, Reversal, Timestamp, limits,
 };
+use mflow_text::Content;
+use mflow_text::layout::{Leeway, is_reformatted};
 
 use super::calls::{CallKey, Landing};
 use super::observe::Transition;
 use super::repair::Late;
 use super::{Engine, Found};
-use crate::history::is_executable;
 use crate::store::{Author, File};
-use crate::text::Content;
-use crate::text::layout::{Leeway, is_reformatted};
 pub use commands::{Command, Suspects};
 use ways::Fit;
 
@@ -271,7 +271,7 @@ impl Engine {
                     if !is_free {
                         continue;
                     }
-                    let author = match crate::history::is_only_layout(&change, &|it| {
+                    let author = match mflow_client::history::is_only_layout(&change, &|it| {
                         self.store.content(it)
                     })? {
                         true => hook_author(agent, &trail.call),

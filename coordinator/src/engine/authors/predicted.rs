@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use mflow_client::history::with_executable;
 use mflow_protocol::{ChangeKind, Intent, Result};
+use mflow_text::layout::{Leeway, is_reformatted};
+use mflow_text::{Content, merge, words};
 
 use super::Origin;
 use crate::engine::calls::{CallFile, CallKey, Landing, OpenCall};
@@ -10,10 +13,7 @@ use crate::engine::guard::predict;
 use crate::engine::observe::Transition;
 use crate::engine::repair::Late;
 use crate::engine::{Engine, Found};
-use crate::history::with_executable;
 use crate::store::{Author, File, Filter};
-use crate::text::layout::{Leeway, is_reformatted};
-use crate::text::{Content, merge, words};
 
 /// For this long after a file changes, the write may still be under way.
 pub(super) const WRITE_TIME: Duration = Duration::from_secs(1);

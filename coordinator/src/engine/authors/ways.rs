@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use bstr::ByteSlice;
 use mflow_protocol::{RepoPath, Way, text};
+use mflow_text::layout::{Leeway, is_reformatted};
+use mflow_text::{Content, Matching, apply_hunks, sed, skeleton};
 
 use crate::engine::observe::Transition;
-use crate::text::layout::{Leeway, is_reformatted};
-use crate::text::{Content, Matching, apply_hunks, sed, skeleton};
 
 /// From the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,7 +123,7 @@ fn only_requires(before: &Content, after: &Content, names: &[String]) -> bool {
             .any(|it| it[0].is_ascii_digit() && it[1] == b'.' && it[2].is_ascii_digit());
         let key = line.split(|byte| b":=".contains(byte)).next().unwrap_or_default();
         let is_own_version = skeleton(key) == b" version ";
-        crate::text::words(&line).next().is_none()
+        mflow_text::words(&line).next().is_none()
             || ["dependenc", "require", "packagemanager", "// indirect", "dev = ["]
                 .iter()
                 .any(|word| line.contains_str(word))
@@ -133,7 +133,7 @@ fn only_requires(before: &Content, after: &Content, names: &[String]) -> bool {
     // It may also lay the rest out anew, which moves words between lines.
     let others = |content: &Content| -> Vec<Vec<u8>> {
         let lines = content.lines().into_iter().filter(|line| !is_about_them(line));
-        lines.flat_map(crate::text::words).map(<[u8]>::to_vec).collect()
+        lines.flat_map(mflow_text::words).map(<[u8]>::to_vec).collect()
     };
     after.exists()
         && after.text().is_some()

@@ -3,6 +3,7 @@
 use mflow_protocol::{
     ChangeId, ChangeKind, Code, Error, RepoPath, Result, Side, SyncCommand, SyncStatus, limits,
 };
+use mflow_text::Content;
 
 use super::step::{Pull, Urge};
 use super::track::Copy;
@@ -11,7 +12,6 @@ use crate::engine::Engine;
 use crate::engine::overlaps::Elsewhere;
 use crate::room::{Latest, Unmerged};
 use crate::store::{Author, File, Filter};
-use crate::text::Content;
 
 impl Engine {
     pub(in crate::engine) fn sync_status(&mut self) -> Option<SyncStatus> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mflow_protocol::{ChangeKind, RepoPath, Result, Timestamp, limits};
+use mflow_text::Content;
 
 use super::track::Copy;
 use super::{MAIN, Track, file};
@@ -11,7 +12,6 @@ use crate::engine::sweep::gate;
 use crate::engine::{Engine, Found};
 use crate::room::{FileState, Latest, Stamp};
 use crate::store::{Filter, Known};
-use crate::text::Content;
 
 /// Git is asked once for all the files of a slice, and only if one of them needs it.
 #[derive(Default)]

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use mflow_protocol::{ChangeId, RepoPath, Result, limits};
+use mflow_text::Content;
 
 use super::step::{SLICE, Urge};
 use super::{MAIN, file};
 use crate::engine::Engine;
 use crate::room::{Delivery, MemberId, Need, Offer, Piece};
 use crate::store::{Filter, Known};
-use crate::text::Content;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mflow_client::history::with_executable;
 use mflow_protocol::{
     AgentId, ChangeKind, EventData, EventKind, LeaseId, RepoPath, Result, limits,
 };
@@ -11,7 +12,6 @@ use super::track::Copy;
 use super::{MAIN, Track, file};
 use crate::engine::write::Write;
 use crate::engine::{Engine, Found, is_fatal};
-use crate::history::with_executable;
 use crate::room::{FileState, Latest, Member, Stamp};
 use crate::store::Author;
 

@@ -1,12 +1,12 @@
 //! What this checkout remembers of one synced file.
 
 use mflow_protocol::{ChangeId, Timestamp};
+use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Found;
 use crate::room::{Clock, FileState, Latest, Stamp};
 use crate::store::Known;
-use crate::text::{Content, merge};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Track {

@@ -6,7 +6,7 @@ mod views;
 
 use mflow_agent::loops::{Draft, Loop, TEMPLATES, Trigger};
 use mflow_agent::supervisor::Limits;
-use mflow_coordinator::os;
+use mflow_platform::os;
 use mflow_protocol::Result;
 use serde_json::json;
 

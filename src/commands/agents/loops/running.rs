@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use futures::future::join_all;
-use mflow_agent::Environment;
 use mflow_agent::loops::service::{with_keys, with_variables_of};
 use mflow_agent::loops::{News, Occasion, Runner, Verdict};
 use mflow_agent::supervisor::control::Control;
-use mflow_coordinator::os;
-use mflow_coordinator::worktree::Worktree;
+use mflow_client::worktree::Worktree;
+use mflow_harness::Environment;
+use mflow_platform::os;
 use mflow_protocol::text::count;
 use mflow_protocol::{Code, Error, Result, limits};
 use serde_json::json;

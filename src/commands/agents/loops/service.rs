@@ -3,8 +3,8 @@
 use mflow_agent::loops::service::{Manager, Service, with_keys};
 use mflow_agent::loops::{Loop, Phase, Term, is_daemon_running};
 use mflow_agent::supervisor::control::Control;
-use mflow_coordinator::files::shown;
-use mflow_coordinator::os;
+use mflow_platform::files::shown;
+use mflow_platform::os;
 use mflow_protocol::text::printable;
 use mflow_protocol::{Code, Error, Result};
 use serde_json::json;

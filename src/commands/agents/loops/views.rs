@@ -7,7 +7,7 @@ use mflow_agent::session::headline;
 use mflow_agent::supervisor::Follower;
 use mflow_agent::supervisor::control::Control;
 use mflow_agent::swarm::Work;
-use mflow_coordinator::os;
+use mflow_platform::os;
 use mflow_protocol::text::{count, one_line, printable, some_of};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Error, Result};

@@ -1,0 +1,181 @@
+//! Puts a commit's files into git's objects and indexes.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use mflow_platform::files::failed;
+use mflow_platform::git::{Entry, Git, Marks, Reader, listing, quoted};
+use mflow_protocol::{Code, Error, RepoPath, Result, text};
+use mflow_text::{Content, merge};
+
+use super::pick::Picked;
+
+/// A file's new entry, or its removal.
+pub type Update = (RepoPath, Option<Entry>);
+
+/// Writes the files' blobs, and returns their entries. `folder` is for passing them to git.
+pub fn store(git: &Git, files: &[&Picked], folder: &Path) -> Result<Vec<Update>> {
+    let (mut sources, mut updates) = (String::new(), Vec::new());
+    for (number, Picked { blob, .. }) in files.iter().enumerate() {
+        if let Some(bytes) = blob.stored().bytes().filter(|_| blob.stored().exists()) {
+            let file = folder.join(number.to_string());
+            std::fs::write(&file, bytes)
+                .map_err(|error| failed(Code::Storage, "write", &file, &error))?;
+            sources += &(quoted(&file) + "\n");
+        }
+    }
+    let objects =
+        git.word(["hash-object", "-w", "--no-filters", "--stdin-paths"], sources.as_bytes())?;
+    let mut objects = objects.lines().map(str::to_owned);
+    for file in files {
+        let content = file.blob.stored();
+        let object = match (content.exists(), content.bytes(), &file.old) {
+            (false, ..) => None,
+            (_, Some(_), _) => objects.next(),
+            (_, None, Some(old)) if file.blob == file.old_blob => Some(old.object.clone()),
+            (_, None, _) => Some(store_from_disk(git, &file.path, content)?),
+        };
+        let mode = match (content.is_link(), file.is_executable) {
+            (true, _) => "120000",
+            (_, true) => "100755",
+            _ => "100644",
+        };
+        let path = file.path.clone();
+        updates
+            .push((path.clone(), object.map(|object| Entry { mode: mode.into(), object, path })));
+    }
+    Ok(updates)
+}
+
+/// For a version whose bytes the journal doesn't have. The file must still be that version.
+fn store_from_disk(git: &Git, path: &RepoPath, content: &Content) -> Result<String> {
+    let hash = || {
+        let file = std::fs::File::open(git.top().join(path.to_path())).ok()?;
+        Some(blake3::Hasher::new().update_reader(file).ok()?.finalize())
+    };
+    let store =
+        || git.word(["hash-object", "-w", "--stdin-paths"], quoted(&path.to_path()).as_bytes());
+    let object = (hash() == content.version()).then(store).transpose()?;
+    object.filter(|_| hash() == content.version()).ok_or_else(|| {
+        Error::refused(format!(
+            "{path} has changed since, and the journal doesn't have the chosen version of it"
+        ))
+        .hint("nothing was committed; leave it out with --path, and commit it with git")
+    })
+}
+
+pub fn set_entries(git: &Git, updates: &[Update], id_length: usize) -> Result<()> {
+    let mut input = Vec::new();
+    for (path, entry) in updates {
+        let fields = match entry {
+            Some(entry) => format!("{} {}", entry.mode, entry.object),
+            None => format!("0 {}", "0".repeat(id_length)),
+        };
+        input.extend([fields.as_bytes(), b"\t", &text::decode(path.as_str()), b"\0"].concat());
+    }
+    patiently(|| git.feed(["update-index", "-z", "--index-info"], &input))
+}
+
+/// An editor's `git status` takes the index's lock for a moment, and git doesn't wait for it.
+fn patiently(change: impl Fn() -> Result<Vec<u8>>) -> Result<()> {
+    const LOCK_RETRIES: usize = 50;
+    for _ in 0..LOCK_RETRIES {
+        match change() {
+            Err(error) if error.message.contains("index.lock") => {
+                std::thread::sleep(Duration::from_millis(20))
+            }
+            done => return done.map(drop),
+        }
+    }
+    change().map(drop)
+}
+
+/// The real index, as it was before a commit.
+pub struct Staged {
+    entries: HashMap<RepoPath, (Entry, Marks)>,
+    id_length: usize,
+}
+
+impl Staged {
+    pub fn read(git: &Git, id_length: usize) -> Result<Self> {
+        Ok(Self {
+            entries: git.index()?.into_iter().map(|it| (it.0.path.clone(), it)).collect(),
+            id_length,
+        })
+    }
+
+    fn entry(&self, path: &RepoPath) -> Option<&Entry> {
+        self.entries.get(path).map(|(entry, _)| entry)
+    }
+
+    /// Adds the committed changes, on top of whatever others have staged.
+    pub fn carry_over(
+        &self,
+        git: &Git,
+        reader: &mut Reader,
+        files: &[(&Picked, Option<Entry>)],
+    ) -> Result<()> {
+        let mut updates = Vec::new();
+        for (file, new) in files {
+            let staged = self.entry(&file.path);
+            if staged == new.as_ref() {
+                continue;
+            } else if staged == file.old.as_ref() {
+                updates.push((file.path.clone(), new.clone()));
+                continue;
+            }
+            let Some(theirs) = staged else { continue };
+            let blob = reader.blob(staged)?;
+            let is_placeholder =
+                file.old.is_none() && blob.stored().bytes().is_some_and(<[u8]>::is_empty);
+            let checkout = reader.checked_out(staged.cloned(), &file.path)?.content;
+            let is_passed =
+                [blob.stored(), &checkout].iter().any(|it| file.passed.contains(&it.version()));
+            let entry = match new {
+                _ if is_placeholder || is_passed => new.clone(),
+                Some(new) => {
+                    let merged = merge(
+                        file.old_blob.stored(),
+                        blob.stored(),
+                        reader.blob(Some(new))?.stored(),
+                    )
+                    .content;
+                    let store = |bytes| git.word(["hash-object", "-w", "--stdin"], bytes);
+                    let object = merged.bytes().map_or(Ok(theirs.object.clone()), store)?;
+                    let keeps_mode = file.old.as_ref().is_some_and(|old| old.mode == new.mode)
+                        || theirs.is_link() != new.is_link();
+                    Some(Entry { object, ..if keeps_mode { theirs } else { new }.clone() })
+                }
+                None => continue,
+            };
+            updates.push((file.path.clone(), entry));
+        }
+        self.set(git, &updates)
+    }
+
+    pub fn put_back<'a>(&self, git: &Git, paths: impl Iterator<Item = &'a RepoPath>) -> Result<()> {
+        self.set(
+            git,
+            &paths.map(|path| (path.clone(), self.entry(path).cloned())).collect::<Vec<_>>(),
+        )
+    }
+
+    /// A new entry has lost the old one's marks, so they are set again.
+    fn set(&self, git: &Git, updates: &[Update]) -> Result<()> {
+        set_entries(git, updates, self.id_length)?;
+        let kept = updates.iter().filter(|(_, entry)| entry.is_some());
+        let marked = kept.filter_map(|(path, _)| Some((path, self.entries.get(path)?.1)));
+        let with =
+            |has: fn(Marks) -> bool| listing(marked.clone().filter(|it| has(it.1)).map(|it| it.0));
+        for (flag, paths) in [
+            ("--skip-worktree", with(|it| it.skips_worktree)),
+            ("--assume-unchanged", with(|it| it.is_assumed_unchanged)),
+        ] {
+            if !paths.is_empty() {
+                patiently(|| git.feed(["update-index", flag, "-z", "--stdin"], &paths))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! One connection to a coordinator.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::time::{Duration, Instant};
+
+use mflow_platform::socket::Stream;
+use mflow_protocol::{Code, Error, Greeting, Reply, Result};
+use serde::Serialize;
+
+use crate::worktree::{COORDINATOR, StateDir};
+
+/// One JSON value on one line, as all of mflow's own sockets and pipes carry it.
+pub fn frame(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(value).expect("frames have string keys only");
+    bytes.push(b'\n');
+    bytes
+}
+
+pub struct Connection {
+    stream: BufReader<Stream>,
+    /// Goes out with the first request, which saves a write and a wake-up.
+    greeting: Vec<u8>,
+}
+
+/// Never zero, which to a socket means "for ever".
+fn time_left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
+}
+
+pub fn silent() -> Error {
+    Error::unavailable("the coordinator doesn't answer").hint("run `mflow doctor`")
+}
+
+impl Connection {
+    pub fn open(state: &StateDir, deadline: Instant) -> Option<Self> {
+        let stream = BufReader::new(COORDINATOR.connect(state.path(), time_left(deadline))?);
+        Some(Self { stream, greeting: frame(&Greeting::new(std::process::id())) })
+    }
+
+    pub fn stream(&self) -> &Stream {
+        self.stream.get_ref()
+    }
+
+    pub fn send(&mut self, frame: &[u8]) -> io::Result<()> {
+        match std::mem::take(&mut self.greeting) {
+            greeting if greeting.is_empty() => self.stream.get_mut().write_all(frame),
+            greeting => self.stream.get_mut().write_all(&[&greeting, frame].concat()),
+        }
+    }
+
+    /// `None` if the coordinator went away before it answered.
+    pub fn exchange(&mut self, frame: &[u8], deadline: Option<Instant>) -> Result<Option<Reply>> {
+        match self.send(frame) {
+            Err(error) if is_timeout(&error) => Err(silent()),
+            // It may have said why before it closed the connection.
+            _ => self.receive(deadline),
+        }
+    }
+
+    pub fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Reply>> {
+        let mut line = Vec::new();
+        let read = self
+            .stream
+            .get_ref()
+            .set_read_timeout(deadline.map(time_left))
+            .and_then(|()| self.stream.read_until(b'\n', &mut line));
+        match read {
+            Err(error) if is_timeout(&error) => Err(silent()),
+            Ok(_) if line.ends_with(b"\n") => {
+                serde_json::from_slice(&line).map(Some).map_err(|error| {
+                    Error::new(
+                        Code::Upgrade,
+                        format!("the coordinator's answer can't be read: {error}"),
+                    )
+                })
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut)
+}
