@@ -6,9 +6,6 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mflow_agent::supervisor::Supervisor;
-use mflow_agent::supervisor::control::Control;
-use mflow_agent::worktrees::Worktrees;
 use mflow_client::worktree::Worktree;
 use mflow_client::{Client, Launcher};
 use mflow_harness::Environment;
@@ -16,6 +13,9 @@ use mflow_harness::install::Installer;
 use mflow_platform::files::failed;
 use mflow_platform::os;
 use mflow_protocol::{AgentId, Caller, Code, LeaseId, Result, text};
+use mflow_supervisor::turns::Supervisor;
+use mflow_supervisor::turns::control::Control;
+use mflow_supervisor::worktrees::Worktrees;
 
 pub const AGENT: &str = "MFLOW_AGENT";
 /// The locks of the enclosing `mflow lock -- COMMAND`s.
@@ -52,7 +52,7 @@ fn coordinator_environment() -> Vec<(OsString, OsString)> {
 /// Its work goes on if whoever reads the output leaves, as `head` does.
 pub fn supervisor(worktree: &Worktree, jobs: usize) -> Result<Arc<Supervisor>> {
     crate::output::outlive_reader();
-    Supervisor::start(worktree.clone(), LAUNCHER, jobs)
+    mflow_supervisor::start(worktree.clone(), LAUNCHER, jobs)
 }
 
 /// A variable that names a folder, unless it is empty or relative.

@@ -6,6 +6,7 @@ mod context;
 mod dashboard;
 mod interactive;
 mod math;
+mod mcp;
 mod output;
 mod remote;
 

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
-pub use mflow_agent::board::clock;
-use mflow_agent::session::Record;
 use mflow_platform::os;
 use mflow_protocol::{Error, Event, Timestamp, text};
+pub use mflow_supervisor::board::clock;
+use mflow_supervisor::session::Record;
 use serde::Serialize;
 use serde_json::{Value, json};
 use unicode_truncate::{Alignment, UnicodeTruncateStr};

@@ -1,20 +1,24 @@
-//! Where agents meet the coordinator: harnesses' hooks, the built-in agent, and the supervisor.
+//! The built-in agent: a model, its tools, and what those may do.
 //!
-//! Nothing here changes a worktree's file except through the coordinator, or by running a program.
+//! It knows nothing of swarms, loops or front ends. Whoever runs it supplies a [`Host`].
 
-pub mod board;
-pub mod config;
-pub mod loops;
-pub mod mcp;
+pub mod budget;
+mod clip;
+pub mod conversation;
+mod ids;
 pub mod models;
-mod names;
 pub mod permissions;
-pub mod runtime;
-pub mod sandbox;
+pub mod provider;
+mod respond;
 mod secrets;
-pub mod session;
-pub mod supervisor;
-pub mod swarm;
-pub mod worktrees;
+mod stop;
+pub mod tools;
+mod turn;
+pub mod workspace;
 
+pub use clip::Clip;
+pub use ids::new_id;
+pub use respond::{compact, respond, suggest_title};
 pub use secrets::Secrets;
+pub use stop::{Stop, cancelled};
+pub use turn::{AgentTurn, Host};

@@ -1,10 +1,10 @@
 //! Everyday commands in a new repository, and after 100,000 and a million edits.
 
-use mflow_agent::session::{self, Session, Settings};
 use mflow_client::worktree::Worktree;
 use mflow_coordinator::store::{Author, File, NewChange, Store};
 use mflow_platform::os;
 use mflow_protocol::{ChangeId, ChangeKind, EventData, EventKind};
+use mflow_supervisor::session::{self, Session, Settings};
 use mflow_testkit::Scratch;
 use mflow_text::Content;
 

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use mflow_agent::supervisor::scheduler::{Effect, Job, Scheduler};
-use mflow_agent::swarm::Plan;
+use mflow_supervisor::scheduler::{Effect, Job, Scheduler};
+use mflow_supervisor::swarm::Plan;
 use mflow_testkit::model::Reply;
 use mflow_testkit::{Scratch, Studio};
 use rand::rngs::ChaCha8Rng;

@@ -12,6 +12,7 @@ mod history;
 mod journal;
 mod lease;
 pub mod limits;
+mod named;
 mod path;
 mod request;
 mod scope;

@@ -109,6 +109,16 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// The start of the first line that has any text.
+pub fn headline(text: &str) -> String {
+    const LONGEST: usize = 72;
+    let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    match line.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.to_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,11 +3,11 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 
 use clap::{Args, Subcommand};
+use mflow_agent::budget::{Dollars, Limits, Span};
 use mflow_agent::models::Effort;
 use mflow_agent::permissions::{Mode, Profile};
-use mflow_agent::session::{Driver, Lasting, Record, Settings};
-use mflow_agent::supervisor::{Dollars, Limits, Span};
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::session::{Driver, Lasting, Record, Settings};
 
 use super::{LoopsCommand, SwarmFlags, WorktreeCommand};
 

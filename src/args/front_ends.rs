@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::Args;
-use mflow_agent::session::Settings;
 use mflow_protocol::Result;
+use mflow_supervisor::session::Settings;
 use serde_json::json;
 
 use super::AgentFlags;

@@ -4,9 +4,9 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use mflow_agent::loops::service::Manager;
-use mflow_agent::loops::{Template, Term};
-use mflow_agent::supervisor::{Dollars, Span};
+use mflow_agent::budget::{Dollars, Span};
+use mflow_supervisor::loops::service::Manager;
+use mflow_supervisor::loops::{Template, Term};
 
 use super::AgentFlags;
 

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use mflow_agent::supervisor;
 use mflow_coordinator::daemon::{self, Options};
 use mflow_platform::os;
 use mflow_platform::sandbox::keeper;
@@ -36,7 +35,12 @@ pub fn coordinator(context: &Context) -> u8 {
 
 pub fn supervisor(context: &Context) -> u8 {
     serve(|ready| {
-        supervisor::daemon::run(context.worktree.clone(), LAUNCHER, &std::env::temp_dir(), ready)
+        mflow_supervisor::daemon::run(
+            context.worktree.clone(),
+            LAUNCHER,
+            &std::env::temp_dir(),
+            ready,
+        )
     })
 }
 

@@ -93,7 +93,7 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
 
         Command::Hook { harness } => Ok(hook::run(harness, Some(context.cwd))),
         Command::Mcp => {
-            let server = mflow_agent::mcp::Server {
+            let server = crate::mcp::Server {
                 name: context.name(),
                 worktree: context.worktree,
                 cwd: context.cwd,

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mflow_agent::worktrees::SAVED_COPIES;
 use mflow_client::worktree::inactive;
 use mflow_coordinator::config::Config;
 use mflow_coordinator::room::Membership;
 use mflow_harness::Harness;
 use mflow_platform::files::{failed, shown};
 use mflow_protocol::{Code, Error, Request, Result, Status, text};
+use mflow_supervisor::worktrees::SAVED_COPIES;
 use serde_json::json;
 
 use super::{joining, room};

@@ -1,7 +1,7 @@
 //! The dashboard on the screen.
 
-use mflow_agent::board::{Row, Section, Tone, VIEWS};
 use mflow_protocol::text::one_line;
+use mflow_supervisor::board::{Row, Section, Tone, VIEWS};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Style, Stylize};
@@ -180,7 +180,7 @@ pub fn draw(frame: &mut Frame<'_>, dashboard: &mut Dashboard) {
         Line::from(vec!["mflow ".bold(), format!("{name}  ").into(), headline.dim()]),
         title,
     );
-    let tab = |(index, view): (usize, &mflow_agent::board::View)| {
+    let tab = |(index, view): (usize, &mflow_supervisor::board::View)| {
         let label = format!(" {} {} ", index + 1, view.name);
         if index == dashboard.view { label.reversed().bold() } else { label.into() }
     };

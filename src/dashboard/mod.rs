@@ -7,10 +7,10 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
-use mflow_agent::board::{self, Detail, Snapshot};
-use mflow_agent::supervisor::control::Control;
 use mflow_protocol::text::printable;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::board::{self, Detail, Snapshot};
+use mflow_supervisor::turns::control::Control;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 
 use crate::commands::agents::describe;

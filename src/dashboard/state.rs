@@ -1,8 +1,8 @@
 //! Which tab and row are chosen, and what each key does.
 
-use mflow_agent::board::{Action, Detail, Offer, Row, Section, Snapshot, VIEWS};
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::board::{Action, Detail, Offer, Row, Section, Snapshot, VIEWS};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::Input;

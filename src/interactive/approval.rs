@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use mflow_agent::session::{Answer, Lasting};
 use mflow_protocol::text::one_line;
+use mflow_supervisor::session::{Answer, Lasting};
 use ratatui::crossterm::event::KeyCode;
 
 use super::screen::{Key, type_into};

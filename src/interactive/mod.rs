@@ -13,14 +13,14 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 
 use mflow_agent::permissions::Mode;
-use mflow_agent::sandbox;
-use mflow_agent::session::{Entry, Record, Session, Settings};
-use mflow_agent::supervisor::control::Control;
-use mflow_agent::supervisor::{Setup, Supervisor};
+use mflow_agent::workspace;
 use mflow_coordinator::room::Membership;
 use mflow_platform::files::shown;
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Code, Error, Result, limits};
+use mflow_supervisor::session::{Entry, Record, Session, Settings};
+use mflow_supervisor::turns::control::Control;
+use mflow_supervisor::turns::{Setup, Supervisor};
 use reedline::{EditCommand, Signal};
 
 use crate::args::Conversation;
@@ -84,7 +84,7 @@ pub fn run(context: &Context, flags: &Conversation, out: &mut Output) -> Result<
     let mut chat = Chat {
         control: context.control()?,
         supervisor: supervisor(&context.worktree, limits::PARALLEL_SUBAGENTS)?,
-        runtime: mflow_agent::supervisor::runtime()?,
+        runtime: mflow_supervisor::turns::runtime()?,
         may_ask: !flags.agent.non_interactive,
         showing: Showing { is_verbose: false, has_thinking: true },
         typed: String::new(),
@@ -130,7 +130,7 @@ impl Chat<'_> {
             ),
             None => (
                 setup.model(&self.session).map_or_else(|error| error.message, |model| model.id()),
-                sandbox::describe(isolation()),
+                workspace::describe(isolation()),
             ),
         };
         let room = Membership::load(&setup.worktree.state)

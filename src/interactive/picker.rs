@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mflow_agent::session::{Session, Store};
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::session::{Session, Store};
 use ratatui::crossterm::event::KeyCode;
 
 use super::screen::{Key, Screen, type_into};

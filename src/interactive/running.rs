@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use mflow_agent::runtime::provider::Delta;
-use mflow_agent::session::{Record, Session};
-use mflow_agent::supervisor::{Listener, Live, Setup, Terms, cancelled};
+use mflow_agent::cancelled;
+use mflow_agent::provider::Delta;
 use mflow_protocol::{Code, Error, Result};
+use mflow_supervisor::session::{Record, Session};
+use mflow_supervisor::turns::{Listener, Live, Setup, Terms};
 
 use super::Chat;
 use super::turn::{TurnView, Update};
@@ -57,7 +58,7 @@ impl Chat<'_> {
         let setup = self.control.checked_setup(&self.session, prompt, environment())?;
         self.store()?;
         let session = self.control.open_turn(&self.session, &setup, prompt, self.may_ask)?;
-        self.conduct(session, setup, async |live| live.converse().await)
+        self.run_turn(session, setup, async |live| live.converse().await)
     }
 
     pub(super) fn compact(&mut self) -> Result<()> {
@@ -68,10 +69,10 @@ impl Chat<'_> {
         }
         let session =
             self.control.store.open_turn(&self.session.id, setup.settings.clone(), false)?;
-        self.conduct(session, setup, async |live| mflow_agent::runtime::compact(live).await)
+        self.run_turn(session, setup, async |live| live.compact().await)
     }
 
-    fn conduct(
+    fn run_turn(
         &mut self,
         session: Session,
         setup: Setup,
@@ -85,7 +86,7 @@ impl Chat<'_> {
             .map(|model| model.context());
         let terms = Terms { stays: true, ..self.supervisor.terms(Arc::new(Feed(sender))) };
         let (live, view) = (
-            self.supervisor.attend(session, setup, terms),
+            self.supervisor.take_session(session, setup, terms),
             TurnView::open(&self.control, &self.session.id, self.showing, context),
         );
         let done = match view {
@@ -94,12 +95,12 @@ impl Chat<'_> {
                     &mut view,
                     &updates,
                     || live.stop.because(cancelled()),
-                    live.conduct(work(&live)),
+                    live.run_turn(work(&live)),
                 ));
                 self.typed = view.close();
                 done
             }
-            Err(error) => self.runtime.block_on(live.conduct(async { Err(error) })),
+            Err(error) => self.runtime.block_on(live.run_turn(async { Err(error) })),
         };
         self.conclude(done.err())
     }
@@ -110,7 +111,7 @@ impl Chat<'_> {
             [self.context.control()?, self.context.control()?].map(Arc::new);
         let (id, start) = (session.id.clone(), session.turn_start);
         let mut view = TurnView::open(&self.control, &session.id, self.showing, None)?;
-        let follow = mflow_agent::supervisor::to_the_end(move || {
+        let follow = mflow_supervisor::turns::to_the_end(move || {
             follower.follow(&id, Some(start), None, |record| {
                 drop(sender.send(Update::Record(record.clone())))
             })

@@ -1,9 +1,9 @@
 //! The `/commands`. Most are mflow's own commands, run for this session.
 
 use clap::Parser;
-use mflow_agent::session::Settings;
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::session::Settings;
 
 use super::Chat;
 use crate::args::Cli;

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use mflow_agent::session::{Ending, Entry, Part, Record, State, Usage};
-use mflow_agent::supervisor::control::Control;
+use mflow_agent::budget::Usage;
+use mflow_agent::conversation::{Ending, Part};
 use mflow_protocol::text::{count, one_line, printable};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{ChangeId, Result};
+use mflow_supervisor::session::{Entry, Record, State};
+use mflow_supervisor::turns::control::Control;
 use ratatui::crossterm::event::KeyCode;
 
 use super::approval::Question;

@@ -9,10 +9,10 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use mflow_agent::board::{self, Action, VIEWS};
-use mflow_agent::supervisor::control::Control;
-use mflow_agent::supervisor::to_the_end;
 use mflow_protocol::{ChangeId, Result, limits};
+use mflow_supervisor::board::{self, Action, VIEWS};
+use mflow_supervisor::turns::control::Control;
+use mflow_supervisor::turns::to_the_end;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -93,7 +93,7 @@ fn session(control: &Control, id: &str, after: u64) -> Result<Value> {
     let session = control.store.session(id)?;
     let mut records = control.store.family_records(&session, after)?;
     records.drain(..records.len().saturating_sub(limits::PAGE));
-    let entry = |record: &mflow_agent::session::Record| {
+    let entry = |record: &mflow_supervisor::session::Record| {
         let (event, data) = record.entry.event();
         json!({ "position": record.position, "isOwn": record.session == session.id, "event": event, "data": data })
     };

@@ -68,7 +68,7 @@ pub fn run(context: &Context, flags: &RemoteFlags, out: &mut Output) -> Result<u
         Error::unavailable(format!("can't serve on {address}: {error}"))
             .hint("choose another --port, and check --cert and --key")
     };
-    mflow_agent::supervisor::block_on(async {
+    mflow_supervisor::turns::block_on(async {
         let listener = TcpListener::bind(address).await.map_err(unavailable)?;
         let address = listener.local_addr().map_err(unavailable)?;
         let password =

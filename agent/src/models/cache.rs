@@ -1,12 +1,8 @@
 //! Whether requests ask the provider to cache their prompt.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use mflow_protocol::Result;
 use serde::{Deserialize, Serialize};
-
-use crate::config::UserConfig;
 
 /// From `all`, `PROVIDER` or `PROVIDER/MODEL` to whether it is on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,12 +20,5 @@ impl CacheRules {
         keys.into_iter()
             .find_map(|(provider, model)| self.0.get(&Self::key(provider, model)))
             .copied()
-    }
-
-    /// Records a rule in the user's `config`, for one project or for all.
-    pub fn set(config: &Path, project: Option<&Path>, key: &str, is_on: bool) -> Result<()> {
-        let project = project.map(Path::to_string_lossy);
-        let tables = project.iter().flat_map(|project| ["projects", project]);
-        UserConfig::set(config, vec![(tables.chain(["cache", key]).collect(), is_on)])
     }
 }

@@ -4,15 +4,12 @@ mod cache;
 mod catalog;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use mflow_harness::Environment;
-use mflow_protocol::{Error, Result, text};
+use mflow_protocol::{Error, Result, named, text};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ProviderConfig, UserConfig};
-use crate::names::named;
-use crate::session::Usage;
+use crate::budget::Usage;
 pub use cache::CacheRules;
 use catalog::{PROVIDERS, Usual};
 
@@ -75,6 +72,16 @@ impl Facts {
         ];
         Some(parts.iter().map(|(tokens, price)| *tokens as f64 * price.max(0.0) / 1e6).sum())
     }
+}
+
+/// One `[providers.NAME]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProviderConfig {
+    pub api: Option<Api>,
+    pub base_url: Option<String>,
+    pub api_key_env: Option<String>,
+    pub models: BTreeMap<String, Facts>,
 }
 
 #[derive(Clone, Serialize)]
@@ -194,19 +201,21 @@ pub struct Models {
 }
 
 impl Models {
-    pub fn new(config: &UserConfig, environment: &Environment, project: &Path) -> Result<Self> {
-        let usual = PROVIDERS.iter().filter(|usual| !config.providers.contains_key(usual.name));
+    pub fn new(
+        configured: &BTreeMap<String, ProviderConfig>,
+        mut roles: BTreeMap<Role, String>,
+        cache: [CacheRules; 2],
+        environment: &Environment,
+    ) -> Result<Self> {
+        let usual = PROVIDERS.iter().filter(|usual| !configured.contains_key(usual.name));
         let usual = usual.map(|usual| Ok(Provider::usual(usual, environment)));
-        let configured = config
-            .providers
-            .iter()
-            .map(|(name, config)| Provider::configured(name, config, environment));
+        let configured =
+            configured.iter().map(|(name, config)| Provider::configured(name, config, environment));
         let mut providers = configured.chain(usual).collect::<Result<Vec<_>>>()?;
         for provider in &mut providers {
             let key = provider.key_variables.iter().find_map(|name| environment.get(name));
             provider.key = key.map(str::to_owned);
         }
-        let mut roles = config.models.clone();
         let has_key = |name| providers.iter().any(|it| it.name == name && it.key.is_some());
         let mut keyed = PROVIDERS.iter().filter(|usual| has_key(usual.name));
         if let Some(model) =
@@ -214,8 +223,7 @@ impl Models {
         {
             roles.entry(Role::Default).or_insert(model);
         }
-        let own = config.projects.get(project).map(|rules| rules.cache.clone());
-        Ok(Self { providers, roles, cache: [own.unwrap_or_default(), config.cache.clone()] })
+        Ok(Self { providers, roles, cache })
     }
 
     /// Every variable that may hold a provider's key.

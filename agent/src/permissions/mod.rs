@@ -2,7 +2,8 @@
 
 mod paths;
 
-use crate::names::named;
+use mflow_protocol::named;
+
 pub use paths::{readable, writable};
 
 named! {

@@ -192,6 +192,7 @@ impl Walk {
                     walk.runs_something()
                 };
             };
+            walk.effects.has_side_effects |= is_one_of("fetch ls-remote push", verb);
             let valued = match verb {
                 "switch" | "restore" => "-c -C -s --source",
                 "merge" => "-m --message -F --file -s --strategy -X",

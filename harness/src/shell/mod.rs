@@ -29,6 +29,8 @@ pub struct Effects {
     pub announces: Vec<Vec<String>>,
     /// It runs something that is not known to be harmless.
     pub may_write: bool,
+    /// It changes something that is no file's content: a folder, a process, a remote, or mflow's state.
+    pub has_side_effects: bool,
     /// What it does to which files, as far as that is understood.
     pub writes: Vec<Writing<PathBuf>>,
     /// It may also edit other files, or these in other ways.

@@ -30,6 +30,7 @@ impl Walk {
     pub fn program(&mut self, words: &[Word], input: Option<String>) -> Option<String> {
         let Some((first, words)) = words.split_first() else { return Some(String::new()) };
         let name = first.as_deref().map_or("", |path| path.rsplit('/').next().unwrap_or(path));
+        self.effects.has_side_effects |= is_one_of("kill mflow mkdir rmdir", name);
         match name {
             "echo" => return echo(words),
             "printf" => return printf(words),

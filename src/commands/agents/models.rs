@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use mflow_agent::config::UserConfig;
 use mflow_agent::models::{Api, CacheRules, Models, Provider, Role};
-use mflow_agent::runtime::provider::{Provider as _, Wire};
-use mflow_agent::supervisor::block_on;
+use mflow_agent::provider::{Provider as _, Wire};
 use mflow_platform::files::shown;
 use mflow_protocol::text::one_line;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::config::UserConfig;
+use mflow_supervisor::turns::block_on;
 use serde_json::json;
 
 use crate::args::{CacheCommand, CacheTarget};
@@ -17,7 +17,7 @@ use crate::output::{DIM, GOOD, Output, paint, section, table};
 
 fn load(context: &Context) -> Result<Models> {
     let environment = environment();
-    Models::new(&UserConfig::load(&environment)?, &environment, context.worktree.main())
+    UserConfig::load(&environment)?.models_for(context.worktree.main(), &environment)
 }
 
 fn config_path() -> Result<PathBuf> {
@@ -90,7 +90,7 @@ pub fn cache(context: &Context, command: Option<CacheCommand>, out: &mut Output)
             CacheRules::key(provider.as_deref(), model.as_deref()),
             (!global).then(|| context.worktree.main()),
         );
-        CacheRules::set(
+        UserConfig::set_cache_rule(
             &config_path()?,
             project,
             &key,

@@ -1,9 +1,9 @@
 //! What `mflow status` says of mflow's own agents.
 
-use mflow_agent::loops::{Loop, Phase};
-use mflow_agent::sandbox;
-use mflow_agent::session::{Session, Store};
+use mflow_agent::workspace;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::loops::{Loop, Phase};
+use mflow_supervisor::session::{Session, Store};
 use serde_json::{Value, json};
 
 use super::permissions::isolation;
@@ -54,7 +54,7 @@ impl Overview {
         });
         section(
             "Isolation of the built-in agent's commands",
-            &format!("  {}\n", sandbox::describe(isolation())),
+            &format!("  {}\n", workspace::describe(isolation())),
         ) + &section("Sessions", &table(2, sessions))
             + &section(
                 "Loops",

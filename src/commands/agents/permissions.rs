@@ -1,11 +1,11 @@
 //! `mflow approve` and `mflow permissions`.
 
-use mflow_agent::sandbox;
-use mflow_agent::session::{Answer, Grant, Lasting};
-use mflow_agent::supervisor::Setup;
+use mflow_agent::workspace;
 use mflow_platform::sandbox::Isolation;
 use mflow_protocol::text::{count, one_line};
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::session::{Answer, Grant, Lasting};
+use mflow_supervisor::turns::Setup;
 use serde_json::json;
 
 use super::turn::new_session;
@@ -82,7 +82,7 @@ fn list(context: &Context, out: &mut Output) -> Result<u8> {
         let defaults = [
             ("profile", policy.profile.name()),
             ("mode", policy.mode.name()),
-            ("isolation", sandbox::describe(isolation())),
+            ("isolation", workspace::describe(isolation())),
         ];
         let waiting = pending
             .iter()

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use mflow_agent::session::{Entry, Part, Record, Session, Store, markdown};
-use mflow_agent::supervisor::Setup;
+use mflow_agent::conversation::Part;
 use mflow_protocol::text::{self, one_line};
 use mflow_protocol::{Code, Error, Result, limits};
+use mflow_supervisor::session::{Entry, Record, Session, Store, markdown};
+use mflow_supervisor::turns::Setup;
 use serde_json::{Value, json};
 
 use super::transcript::describe;

@@ -5,14 +5,15 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use mflow_agent::session::{Entry, Record, Session, State, Usage, headline};
-use mflow_agent::supervisor::Listener;
-use mflow_agent::supervisor::control::check_prompt;
-use mflow_agent::swarm::{self, Options, Outcome, Plan, Report, Task, Work};
+use mflow_agent::budget::Usage;
 use mflow_platform::files::resolve;
-use mflow_protocol::text::{count, one_line, printable, some_of};
+use mflow_protocol::text::{count, headline, one_line, printable, some_of};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Code, Error, Result, limits};
+use mflow_supervisor::session::{Entry, Record, Session, State};
+use mflow_supervisor::swarm::{self, Options, Outcome, Plan, Report, SwarmListener, Task, Work};
+use mflow_supervisor::turns::Listener;
+use mflow_supervisor::turns::control::check_prompt;
 use serde_json::{Value, json};
 
 use super::transcript::describe;
@@ -194,7 +195,7 @@ impl Progress {
     }
 }
 
-impl Listener for Progress {
+impl SwarmListener for Progress {
     fn task(&self, report: &Report) {
         let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(session) = &report.session {
@@ -209,7 +210,9 @@ impl Listener for Progress {
             report.error.as_ref().map(|error| format!(": {}", one_line(&headline(&error.message))));
         self.line(&report.id, &(painted(report.state) + &why.unwrap_or_default()));
     }
+}
 
+impl Listener for Progress {
     fn record(&self, session: &Session, record: &Record) {
         let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
         let Some((task, was_waiting)) = tasks.get(session.top_id()).cloned() else { return };

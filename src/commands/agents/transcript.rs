@@ -4,15 +4,14 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 
-use mflow_agent::runtime::provider::Delta;
-use mflow_agent::session::{
-    Answer, Ending, Entry, Lasting, Part, Record, Session, State, headline,
-};
-use mflow_agent::supervisor::Listener;
-use mflow_agent::supervisor::control::Control;
+use mflow_agent::conversation::{Ending, Part};
+use mflow_agent::provider::Delta;
 use mflow_client::worktree::Worktree;
 use mflow_protocol::limits;
-use mflow_protocol::text::{one_line, printable};
+use mflow_protocol::text::{headline, one_line, printable};
+use mflow_supervisor::session::{Answer, Entry, Lasting, Record, Session, State};
+use mflow_supervisor::turns::Listener;
+use mflow_supervisor::turns::control::Control;
 use serde_json::json;
 
 use crate::context::LAUNCHER;

@@ -3,12 +3,12 @@
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use mflow_agent::session::{Session, Settings, Store};
-use mflow_agent::supervisor::Setup;
-use mflow_agent::supervisor::control::{Control, check_prompt};
 use mflow_platform::files::read_bounded;
 use mflow_platform::os;
 use mflow_protocol::{Error, Result, Root, limits};
+use mflow_supervisor::session::{Session, Settings, Store};
+use mflow_supervisor::turns::Setup;
+use mflow_supervisor::turns::control::{Control, check_prompt};
 use serde_json::{Value, json};
 
 use super::transcript::Transcript;
@@ -102,8 +102,9 @@ fn in_foreground(
             .iter()
             .for_each(|record| transcript.show(record, 0));
     }
-    let live = supervisor.attend(session.clone(), setup, supervisor.terms(Arc::new(transcript)));
-    let done = supervisor.block_on(live.conduct(live.converse()))?;
+    let live =
+        supervisor.take_session(session.clone(), setup, supervisor.terms(Arc::new(transcript)));
+    let done = supervisor.block_on(live.run_turn(live.converse()))?;
     let session = control.store.session(&session.id)?;
     conclude(&control.store, &session, done.err(), false, out)
 }

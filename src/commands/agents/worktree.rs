@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use mflow_agent::permissions::{Mode, Profile};
-use mflow_agent::session::{Session, Settings};
-use mflow_agent::supervisor::Setup;
-use mflow_agent::worktrees::landing::{Landing, land};
-use mflow_agent::worktrees::{Discarded, Managed, Standing, Worktrees};
 use mflow_client::Client;
 use mflow_platform::os;
 use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Request, Result};
+use mflow_supervisor::session::{Session, Settings};
+use mflow_supervisor::turns::Setup;
+use mflow_supervisor::worktrees::landing::{Landing, land};
+use mflow_supervisor::worktrees::{Discarded, Managed, Standing, Worktrees};
 use serde_json::json;
 
 use super::transcript::Transcript;
@@ -241,13 +241,13 @@ fn run_landing(
     supervisor.store.create(&session)?;
     let session = supervisor.store.open_turn(&session.id, settings, false)?;
     out.session = Some(session.id.clone());
-    let live = supervisor.attend(
+    let live = supervisor.take_session(
         session,
         setup,
         supervisor.terms(Arc::new(Transcript::live(out.is_json))),
     );
     let landed = supervisor.block_on(
-        live.conduct(async { land(&live, landing).await?.map_err(|setback| setback.error) }),
+        live.run_turn(async { land(&live, landing).await?.map_err(|setback| setback.error) }),
     )??;
     Ok(out.result("worktree.landed", &landed, || match landed.files.len() {
         0 => format!("{} has nothing that {} lacks.", managed.name, one_line(&landed.target)),

@@ -314,7 +314,8 @@ fn a_corrupt_record_stops_no_other_loop_and_old_runs_are_dropped() {
     let studio = studio(&[]);
     loops(&studio, "draft --name broken --command true --every 1ms").ok();
     loops(&studio, "activate broken --no-service").ok();
-    let store = mflow_agent::session::Store::open(&studio.repo.client().worktree.state).unwrap();
+    let store =
+        mflow_supervisor::session::Store::open(&studio.repo.client().worktree.state).unwrap();
     store.write(|db| db.run("UPDATE loops SET json = '{'", [])).unwrap();
     activate(&studio, "--command true --every 1ms --max-turns 25");
     let daemon = studio.spawn("loops daemon --execute");

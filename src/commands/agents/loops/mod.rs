@@ -4,10 +4,10 @@ mod running;
 mod service;
 mod views;
 
-use mflow_agent::loops::{Draft, Loop, TEMPLATES, Trigger};
-use mflow_agent::supervisor::Limits;
+use mflow_agent::budget::Limits;
 use mflow_platform::os;
 use mflow_protocol::Result;
+use mflow_supervisor::loops::{Draft, Loop, TEMPLATES, Trigger};
 use serde_json::json;
 
 use crate::args::{DraftFlags, LoopName, LoopsCommand};

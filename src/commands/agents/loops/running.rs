@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use futures::future::join_all;
-use mflow_agent::loops::service::{with_keys, with_variables_of};
-use mflow_agent::loops::{News, Occasion, Runner, Verdict};
-use mflow_agent::supervisor::control::Control;
 use mflow_client::worktree::Worktree;
 use mflow_harness::Environment;
 use mflow_platform::os;
 use mflow_protocol::text::count;
 use mflow_protocol::{Code, Error, Result, limits};
+use mflow_supervisor::loops::service::{with_keys, with_variables_of};
+use mflow_supervisor::loops::{News, Occasion, Runner, Verdict};
+use mflow_supervisor::turns::control::Control;
 use serde_json::json;
 
 use super::views::{as_json, row, run_row};

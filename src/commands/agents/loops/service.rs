@@ -1,12 +1,12 @@
 //! `mflow loops activate` and `mflow loops service`: who runs the loops when nobody is there.
 
-use mflow_agent::loops::service::{Manager, Service, with_keys};
-use mflow_agent::loops::{Loop, Phase, Term, is_daemon_running};
-use mflow_agent::supervisor::control::Control;
 use mflow_platform::files::shown;
 use mflow_platform::os;
 use mflow_protocol::text::printable;
 use mflow_protocol::{Code, Error, Result};
+use mflow_supervisor::loops::service::{Manager, Service, with_keys};
+use mflow_supervisor::loops::{Loop, Phase, Term, is_daemon_running};
+use mflow_supervisor::turns::control::Control;
 use serde_json::json;
 
 use super::views::{as_json, facts};

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use mflow_agent::loops::{Loop, Phase, Run, Verdict, is_daemon_running};
-use mflow_agent::session::headline;
-use mflow_agent::supervisor::Follower;
-use mflow_agent::supervisor::control::Control;
-use mflow_agent::swarm::Work;
 use mflow_platform::os;
-use mflow_protocol::text::{count, one_line, printable, some_of};
+use mflow_protocol::text::{count, headline, one_line, printable, some_of};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Error, Result};
+use mflow_supervisor::loops::{Loop, Phase, Run, Verdict, is_daemon_running};
+use mflow_supervisor::swarm::Work;
+use mflow_supervisor::turns::Follower;
+use mflow_supervisor::turns::control::Control;
 use serde_json::{Value, json};
 
 use crate::commands::agents::session::event;

@@ -1,0 +1,153 @@
+//! What any process can do to a session, whichever one runs it.
+
+use std::time::{Duration, Instant};
+
+use mflow_client::worktree::Worktree;
+use mflow_client::{Client, Launcher};
+use mflow_harness::Environment;
+use mflow_protocol::{
+    Change, ChangeId, Error, EventData, EventId, EventKind, Request, Result, Selection, limits,
+};
+
+use super::{Follower, Setup};
+use crate::session::{Answer, Approval, Entry, Record, Session, Settings, State, Store};
+
+pub struct Control {
+    pub store: std::sync::Arc<Store>,
+    pub worktree: Worktree,
+    pub launcher: Launcher,
+}
+
+impl Control {
+    /// Starts nothing.
+    pub fn open(worktree: Worktree, launcher: Launcher) -> Result<Self> {
+        Ok(Self { store: Store::open(&worktree.state)?.into(), worktree, launcher })
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(self.worktree.clone(), self.launcher.clone())
+    }
+
+    pub fn post(&self, kind: EventKind, data: EventData) -> Result<()> {
+        self.client().ask::<EventId>(&Request::Post(vec![(kind, data)])).map(drop)
+    }
+
+    /// Logs the prompt, and makes this process the turn's runner.
+    pub fn open_turn(
+        &self,
+        session: &Session,
+        setup: &Setup,
+        prompt: &str,
+        may_ask: bool,
+    ) -> Result<Session> {
+        self.store.open_turn(&session.id, setup.settings.clone(), may_ask)?;
+        let message = setup.secrets.scrub(Entry::Message { text: prompt.to_owned() });
+        self.store.update(&session.id, |db, session| {
+            db.close_calls(session)?;
+            db.append(session, message).map(|_| session.clone())
+        })
+    }
+
+    /// Refuses a turn that couldn't start.
+    pub fn checked_setup(
+        &self,
+        session: &Session,
+        prompt: &str,
+        environment: Environment,
+    ) -> Result<Setup> {
+        check_prompt(prompt)?;
+        Setup::checked(session, Settings::default(), environment.into(), &(self.launcher.program)())
+    }
+
+    /// What the session's last `calls` that are not undone have changed.
+    pub fn last_changes(&self, session: &Session, calls: usize) -> Result<Vec<ChangeId>> {
+        let selection = Selection {
+            agent: Some(self.store.session(&session.id)?.author()),
+            ..Selection::all(session.worktree.clone())
+        };
+        let mut changes: Vec<Change> = self.client().ask(&Request::Log(selection))?;
+        changes.retain(|change| !change.settled);
+        let by_call = changes.chunk_by(|a, b| a.call.is_some() && a.call == b.call);
+        Ok(by_call.take(calls).flatten().map(|change| change.id).collect())
+    }
+
+    /// Returns once the session's processes are gone and its leases are free.
+    pub fn cancel(&self, name: &str) -> Result<Session> {
+        self.follow(&self.ask_to_cancel(name)?.id, None, Some(limits::PATIENCE), |_| {})
+    }
+
+    pub fn ask_to_cancel(&self, name: &str) -> Result<Session> {
+        let session = self.store.update(&self.store.session(name)?.id, |db, session| {
+            if session.state == State::WaitingForInput {
+                db.close_turn(session, Some(mflow_agent::cancelled()))?;
+            }
+            session.turn.iter_mut().for_each(|turn| turn.is_cancelling = true);
+            Ok(session.clone())
+        })?;
+        if session.turn.is_some() {
+            self.post(EventKind::SessionCancelling, session.event_data())?;
+        }
+        Ok(session)
+    }
+
+    pub fn answer(&self, name: Option<&str>, answer: Answer) -> Result<Approval> {
+        let (approval, session) = self.store.answer(name, answer)?;
+        self.post(EventKind::SessionAnswered, session.event_data()).map(|()| approval)
+    }
+
+    /// Waits until the session has no turn under way, or `patience` runs out. With `after`, it shows
+    /// the records of the session and its subagents from there on.
+    pub fn follow(
+        &self,
+        name: &str,
+        mut after: Option<u64>,
+        patience: Option<Duration>,
+        mut show: impl FnMut(&Record),
+    ) -> Result<Session> {
+        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        let mut follower: Option<Follower> = None;
+        loop {
+            let session = self.store.session(name)?;
+            for record in after
+                .map(|after| self.store.family_records(&session, after))
+                .transpose()?
+                .unwrap_or_default()
+            {
+                show(&record);
+                after = Some(record.position);
+            }
+            let Some(turn) = session
+                .turn
+                .as_ref()
+                .filter(|_| deadline.is_none_or(|deadline| Instant::now() < deadline))
+            else {
+                return Ok(session);
+            };
+            // It is looked at again once the follower is there, so that nothing falls in between.
+            let Some(follower) = &mut follower else {
+                follower = Some(Follower::new(self.client())?);
+                continue;
+            };
+            // A runner that dies before its first call has no agent whose end would be an event.
+            let has_no_agent = session.state == State::Queued || turn.is_cancelling;
+            let soon = has_no_agent.then(|| Instant::now() + Duration::from_secs(1));
+            let is_about_it = |event: &mflow_protocol::Event| {
+                event.data.agent.as_ref().is_some_and(|agent| session.agent.covers(agent))
+            };
+            while let events @ [_, ..] = &follower.next(deadline.into_iter().chain(soon).min())?[..]
+            {
+                if events.iter().any(is_about_it) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+pub fn check_prompt(prompt: &str) -> Result<()> {
+    limits::PROMPT_BYTES.check(prompt.len())?;
+    match prompt.trim().is_empty() {
+        true => Err(Error::usage("the prompt is empty").hint("say what the agent should do")),
+        false => Ok(()),
+    }
+}

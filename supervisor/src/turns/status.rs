@@ -1,0 +1,131 @@
+//! A running session's state: what it is doing itself, and what the coordinator says it waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{MutexGuard, PoisonError};
+
+use mflow_agent::cancelled;
+use mflow_protocol::{AgentId, Event, EventKind, LeaseId, LeaseKind, Result, text};
+
+use super::Live;
+use crate::session::{Entry, State};
+
+#[derive(Default)]
+pub struct Status {
+    phase: Option<(State, Option<String>)>,
+    lock_waits: BTreeMap<LeaseId, String>,
+    subagents: usize,
+    logged: Option<(State, Option<String>)>,
+    is_closed: bool,
+    /// Files that it gave up waiting for, and has not written since.
+    pub denied: BTreeSet<String>,
+    pub was_deadlocked: bool,
+    /// The agent of the harness that it runs.
+    pub harness_agent: Option<AgentId>,
+}
+
+impl Status {
+    fn current(&self) -> Option<(State, Option<String>)> {
+        match self.lock_waits.values().next() {
+            _ if self.is_closed => None,
+            Some(wait) => Some((State::WaitingForLock, Some(wait.clone()))),
+            None if self.subagents > 0 => Some((State::WaitingForSubagent, None)),
+            None => self.phase.clone(),
+        }
+    }
+}
+
+impl Live {
+    pub(super) fn status(&self) -> MutexGuard<'_, Status> {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Logs the state if it changes, and holds a slot only while that is one of work.
+    fn change_status(&self, change: impl FnOnce(&mut Status)) -> Result<()> {
+        let mut status = self.status();
+        change(&mut status);
+        let Some((state, detail)) =
+            status.current().filter(|current| Some(current) != status.logged.as_ref())
+        else {
+            return Ok(());
+        };
+        status.logged = Some((state, detail.clone()));
+        self.ticket.set_waiting(!matches!(state, State::Running | State::Retrying));
+        self.log(Entry::State { state, detail, error: None })
+    }
+
+    pub fn enter(&self, state: State, detail: Option<String>) -> Result<()> {
+        self.change_status(|status| status.phase = Some((state, detail)))
+    }
+
+    pub(super) fn close_status(&self) {
+        self.status().is_closed = true;
+    }
+
+    /// Whether that is what it was doing when its turn ended.
+    pub fn was_waiting_for_lock(&self) -> bool {
+        matches!(self.status().logged, Some((State::WaitingForLock, _)))
+    }
+
+    /// `work` runs to its end even if the log can't be written.
+    pub async fn while_delegating<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let began = self.change_status(|status| status.subagents += 1);
+        let done = work.await;
+        self.change_status(|status| status.subagents -= 1).and(began).map(|()| done)
+    }
+
+    /// An event about this session's agent, or one of its harness's.
+    pub(super) fn hear(&self, event: &Event) {
+        let (kind, data) = (event.kind, &event.data);
+        let heard = self.change_status(|status| {
+            let gave_up = matches!(
+                kind,
+                EventKind::LockRefused | EventKind::LockTimeout | EventKind::LockDeadlock
+            );
+            if gave_up && data.kind == Some(LeaseKind::Edit) {
+                status.denied.extend(data.paths.iter().cloned());
+                status.was_deadlocked |= kind == EventKind::LockDeadlock;
+            }
+            match (kind, data.lease) {
+                (EventKind::LockWaiting, Some(lease)) => {
+                    let wait = format!(
+                        "{}, held by {}",
+                        text::some_of(&data.paths),
+                        text::some_of(&data.others)
+                    );
+                    status.lock_waits.insert(lease, wait);
+                }
+                (_, Some(lease)) => drop(status.lock_waits.remove(&lease)),
+                (EventKind::EditApplied, _) => {
+                    status.denied.retain(|path| !data.paths.contains(path))
+                }
+                (EventKind::SessionStarted, _) if !data.others.is_empty() => {
+                    status.harness_agent =
+                        data.agent.as_ref().and_then(|agent| agent.with_parents().last());
+                }
+                _ => {}
+            }
+        });
+        let logged = match kind {
+            EventKind::EditApplied => {
+                self.log(Entry::Changed { paths: data.paths.clone(), change: data.change })
+            }
+            _ => Ok(()),
+        };
+        match kind {
+            EventKind::SessionCancelling if self.is_asked_to_cancel() => {
+                self.stop.because(cancelled())
+            }
+            EventKind::SessionAnswered => self.answered.notify_waiters(),
+            _ => {}
+        }
+        if let Err(error) = heard.and(logged) {
+            self.stop.because(error);
+        }
+    }
+
+    /// The event may be about an earlier turn, so the store decides.
+    pub(super) fn is_asked_to_cancel(&self) -> bool {
+        let session = self.supervisor.store.session(&self.session.id);
+        session.is_ok_and(|session| session.turn.is_some_and(|turn| turn.is_cancelling))
+    }
+}

@@ -1,0 +1,240 @@
+//! Lands a worktree's work: in turn, rebased on its target, checked there, and only then on the branch.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use mflow_agent::new_id;
+use mflow_harness::intercept::{Action, Ending, ToolCall};
+use mflow_platform::git::{Git, branch, git_dir};
+use mflow_protocol::{
+    Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, Unsure, limits,
+    text,
+};
+use serde::Serialize;
+
+use super::leftovers::Leftovers;
+use super::rebase::{Rebased, rebase};
+use super::snapshot::Snapshot;
+use super::trial::Prepared;
+use super::{Managed, Saved, Worktrees, submodules};
+use crate::turns::{Live, Setback, to_the_end};
+
+pub struct Landing<'a> {
+    pub name: &'a str,
+    /// For the commit of what is uncommitted.
+    pub message: &'a str,
+    pub checks: &'a [String],
+    /// After a setback the worktree stays rebased, with any conflict marked, for its agent to mend.
+    pub is_for_agent: bool,
+    /// For the files that changed while an earlier check ran. Without it, those are an error.
+    pub unsure: Option<Unsure>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Landed {
+    pub commit: String,
+    pub target: String,
+    pub files: Vec<RepoPath>,
+}
+
+/// Runs as `live`, whose folder is the worktree.
+pub async fn land(live: &Arc<Live>, landing: &Landing<'_>) -> Result<Result<Landed, Setback>> {
+    let worktrees = live.supervisor.worktrees()?;
+    let managed = worktrees.managed(&live.setup.folder, landing.name)?;
+    // Whoever lands before it may need what it has claimed.
+    live.release_claims().await?;
+    let place = live.join_queue(format!("the landing queue of {}", managed.target)).await?;
+    let landed = in_turn(live, &worktrees, landing).await;
+    let client = live.supervisor.client();
+    to_the_end(move || { client }.drop_lease(&place)).await?;
+    landed
+}
+
+async fn in_turn(
+    live: &Arc<Live>,
+    worktrees: &Worktrees,
+    landing: &Landing<'_>,
+) -> Result<Result<Landed, Setback>> {
+    /// Only a commit that doesn't go through the queue can move the target meanwhile.
+    const ATTEMPTS: usize = 5;
+    let Landing { name, message, is_for_agent, mut unsure, .. } = *landing;
+    let tell = |saved: &Saved| {
+        live.notice(format!(
+            "files that changed during a check were in the way, and are saved; to get them back: {}",
+            saved.restore
+        ))
+    };
+    for _ in 0..ATTEMPTS {
+        let message = message.to_owned();
+        let prepared = match worktrees
+            .change(name, move |all, it| all.prepare(it, &message, is_for_agent, unsure))
+            .await?
+        {
+            Ok(prepared) => prepared,
+            Err(setback) => return Ok(Err(setback)),
+        };
+        prepared.saved.as_ref().map(tell).transpose()?;
+        // What is to land was settled when the landing began.
+        unsure = Some(Unsure::Leave);
+        let moved = match live.check(landing.checks).await {
+            Ok(None) => move_target(live, worktrees, name, &prepared).await.map(Ok),
+            failed => failed.map(|setback| setback.map_or(Ok(false), Err)),
+        };
+        let stays = matches!(moved, Ok(Ok(true))) || (is_for_agent && matches!(moved, Ok(Err(_))));
+        let checked = (!landing.checks.is_empty()).then(|| prepared.commit.clone());
+        let (saved, target) = worktrees
+            .change(name, move |all, it| {
+                if let Some(checked) = checked {
+                    it.leftovers = Leftovers::find(&it.git()?, &checked)?;
+                }
+                Ok((all.conclude(it, stays)?, it.target.clone()))
+            })
+            .await?;
+        saved.as_ref().map(tell).transpose()?;
+        match moved? {
+            Err(setback) => return Ok(Err(setback)),
+            Ok(false) => {}
+            Ok(true) => {
+                let paths = prepared
+                    .files
+                    .iter()
+                    .map(|path| path.as_str().to_owned())
+                    .take(limits::PAGE)
+                    .collect();
+                let data =
+                    EventData { paths, name: Some(name.to_owned()), ..live.session.event_data() };
+                live.supervisor.post(EventKind::WorktreeLanded, data);
+                return Ok(Ok(Landed { commit: prepared.commit, target, files: prepared.files }));
+            }
+        }
+    }
+    Err(Error::new(Code::Incomplete, format!("{name} can't land: its target keeps moving"))
+        .hint("try again"))
+}
+
+/// `false` if the target has moved on.
+async fn move_target(
+    live: &Arc<Live>,
+    worktrees: &Worktrees,
+    name: &str,
+    prepared: &Prepared,
+) -> Result<bool> {
+    let managed = worktrees.managed(&live.setup.folder, name)?;
+    let mut checkouts = worktrees.here.all().into_iter().map(|worktree| worktree.top);
+    let checkout = checkouts.find(|top| branch(top).as_ref() == Some(&managed.target));
+    let calls: Vec<_> = checkout
+        .iter()
+        .flat_map(|top| {
+            prepared.files.chunks(limits::PATHS_PER_REQUEST.most).map(|files| writing(top, files))
+        })
+        .collect();
+    for call in calls.clone() {
+        // The guard refuses once where a third worktree's change would conflict with this one.
+        let refusal = live
+            .blocking(move |live| {
+                live.workspace
+                    .gate()
+                    .before(&call)
+                    .0
+                    .refusal
+                    .and_then(|_| live.workspace.gate().before(&call).0.refusal)
+            })
+            .await?;
+        refusal.map_or(Ok(()), |why| {
+            Err(Error::new(Code::Held, format!("{name} can't land: {why}")).hint("try again later"))
+        })?;
+    }
+    let (onto, commit, files, live) =
+        (prepared.onto.clone(), prepared.commit.clone(), prepared.files.clone(), Arc::clone(live));
+    worktrees
+        .change(name, move |all, managed| {
+            let moved = match &checkout {
+                _ if all.target_commit(managed)? != onto => Ok(false),
+                Some(top) if branch(top).as_ref() != Some(&managed.target) => Ok(false),
+                Some(top) => {
+                    fast_forward(&Git::new(top).shielded(), &commit, &files).inspect(|_| {
+                        // It has landed. A submodule that can't follow stays as git would leave it.
+                        let _ = submodules::follow(top, &onto, &commit, &managed.top());
+                    })
+                }
+                None if all.is_rebasing(&managed.target_ref()) => Err(Error::refused(format!(
+                    "{} is being rebased",
+                    text::one_line(&managed.target)
+                ))
+                .hint("finish or abort that, then land again; the worktree is as it was")),
+                None => all
+                    .git()
+                    .run(["update-ref", "-m", "mflow: land", &managed.target_ref(), &commit, &onto])
+                    .map(|_| true),
+            };
+            let outcome = if moved == Ok(true) { Outcome::Done } else { Outcome::Failed };
+            calls.iter().for_each(|call| {
+                drop(live.workspace.gate().after(call, &Ending::new(outcome, Seen::Nothing)))
+            });
+            moved.or_else(
+                |error| if all.target_commit(managed)? == onto { Err(error) } else { Ok(false) },
+            )
+        })
+        .await
+}
+
+fn writing(top: &std::path::Path, files: &[RepoPath]) -> ToolCall {
+    let files: Vec<(PathBuf, _)> = files
+        .iter()
+        .map(|path| (top.join(path.to_path()), Intent::Amend))
+        .filter(|(path, _)| !path.is_dir())
+        .collect();
+    ToolCall { id: new_id("call"), tool: "land".into(), action: Action::Files(files) }
+}
+
+fn fast_forward(git: &Git, commit: &str, files: &[RepoPath]) -> Result<bool> {
+    if let in_the_way @ [_, ..] = &git.uncommitted(Some(files))?[..] {
+        let paths = text::some_of(in_the_way.iter().map(|file| &file.path));
+        return Err(Error::refused(format!("the target's checkout has uncommitted changes to {paths}, which the landing changes too"))
+            .hint("commit them, then land again; the worktree is as it was"));
+    }
+    git.run(["merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", commit])
+        .map(|_| true)
+}
+
+impl Worktrees {
+    async fn change<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Self, &mut Managed) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (all, name) = (self.clone(), name.to_owned());
+        to_the_end(move || work(&all, &mut all.managed(&all.here.top, &name)?)).await
+    }
+
+    /// Git puts such a branch back or moves it when it is done, whatever has landed on it since.
+    fn is_rebasing(&self, reference: &str) -> bool {
+        self.here.all().iter().any(|worktree| {
+            ["rebase-merge/head-name", "rebase-apply/head-name"].iter().any(|file| {
+                let name = std::fs::read(git_dir(&worktree.top).join(file)).unwrap_or_default();
+                name.trim() == reference.as_bytes()
+            })
+        })
+    }
+
+    pub fn retarget(&self, managed: &Managed, target: &str) -> Result<()> {
+        let managed = Managed { target: target.to_owned(), ..managed.clone() };
+        self.target_commit(&managed).and_then(|_| self.save(&managed))
+    }
+
+    /// The files in which it would conflict with its target. Nothing is changed.
+    pub fn conflicts(&self, managed: &Managed) -> Result<Vec<RepoPath>> {
+        let git = managed.git()?;
+        Ok(
+            match rebase(
+                &git,
+                &Snapshot::take(&git, "trial")?.commit,
+                &self.target_commit(managed)?,
+            )? {
+                Rebased::Conflict { paths, .. } => paths,
+                Rebased::Commit(_) => Vec::new(),
+            },
+        )
+    }
+}

@@ -1,0 +1,208 @@
+//! Moves a worktree onto its target for a landing's checks, and back if it doesn't land.
+
+use std::collections::HashSet;
+
+use bstr::ByteSlice;
+use mflow_platform::git::{Git, branch};
+use mflow_platform::os;
+use mflow_protocol::{Code, Error, RepoPath, Result, Unsure, text};
+
+use super::leftovers::{self, Leftovers};
+use super::rebase::{Rebased, contains, rebase};
+use super::snapshot::Snapshot;
+use super::status::operation;
+use super::{Managed, Saved, Underway, Worktrees, submodules};
+use crate::turns::Setback;
+
+/// A worktree that has been moved to `commit`, which is on top of `onto`.
+pub struct Prepared {
+    pub onto: String,
+    pub commit: String,
+    pub files: Vec<RepoPath>,
+    /// The leftovers of an earlier check that were in the target's way.
+    pub saved: Option<Saved>,
+}
+
+impl Worktrees {
+    pub(super) fn prepare(
+        &self,
+        managed: &mut Managed,
+        message: &str,
+        is_for_agent: bool,
+        unsure: Option<Unsure>,
+    ) -> Result<Result<Prepared, Setback>> {
+        self.recover(managed)?;
+        let (git, onto, name) =
+            (managed.git()?, self.target_commit(managed)?, managed.name.clone());
+        if let Some(operation) = operation(&managed.top()) {
+            return Err(Error::refused(format!("{name} is in the middle of a {operation}"))
+                .hint("finish or abort that first"));
+        }
+        if branch(&managed.top()).as_ref() == Some(&managed.target) {
+            return Err(Error::usage(format!("{name} has its own target checked out"))
+                .hint("choose another with --onto"));
+        }
+        if let Some(setback) = managed.unresolved() {
+            return Ok(Err(setback));
+        }
+        submodules::prepare_landing(&managed.top(), self.here.main())?;
+        let (before, left) = managed.work_to_land(&git, message, unsure)?;
+        let (commit, conflicts) = match rebase(&git, &before.commit, &onto)? {
+            Rebased::Commit(commit) => (commit, Vec::new()),
+            Rebased::Conflict { paths, .. } if !is_for_agent => {
+                return Ok(Err(conflict(managed, &paths)));
+            }
+            Rebased::Conflict { tree, paths } => {
+                self.save_work(managed, Some(&before))?;
+                (git.commit_tree(&tree, &[&onto], b"Conflicts")?, paths)
+            }
+        };
+        let files = git.changed_between(&onto, &commit);
+        let touched =
+            git.paths(["log", "--format=", "--name-only", "-z", &format!("{onto}..{commit}")])?;
+        if let Some(path) = touched.iter().find(|path| managed.included.contains_key(path)) {
+            return Err(Error::refused(format!(
+                "{name} has committed {path}, which .worktreeinclude only lends it"
+            ))
+            .hint("take it out of the commits"));
+        }
+        managed.leftovers.take_if(|_| left.is_empty());
+        managed.landing = Some(Underway {
+            runner: os::own_process(),
+            before: before.clone(),
+            rebased: commit.clone(),
+        });
+        self.save(managed)?;
+        let move_there = || {
+            git.run(["reset", "--quiet", &before.commit])?;
+            let saved = self.clear_the_way(managed, &git, &left, &commit)?;
+            git.run(["reset", "--quiet", "--keep", &commit])?;
+            submodules::follow(git.top(), &before.commit, &commit, self.here.main()).map(|()| saved)
+        };
+        let saved = move_there().or_else(|error| self.conclude(managed, false).and(Err(error)))?;
+        if conflicts.is_empty() {
+            return Ok(Ok(Prepared { onto, commit, files, saved }));
+        }
+        git.run(["reset", "--quiet", &onto])?;
+        managed.conflicted = conflicts;
+        self.conclude(managed, true).map(|_| Err(conflict(managed, &managed.conflicted)))
+    }
+
+    /// Takes out of the worktree those of the `uncommitted` files that `commit` changes too. All is
+    /// saved first.
+    fn clear_the_way(
+        &self,
+        managed: &Managed,
+        git: &Git,
+        uncommitted: &[RepoPath],
+        commit: &str,
+    ) -> Result<Option<Saved>> {
+        if uncommitted.is_empty() {
+            return Ok(None);
+        }
+        let uncommitted: HashSet<_> = uncommitted.iter().collect();
+        let mut paths = git.changed_between("HEAD", commit);
+        paths.retain(|path| uncommitted.contains(path));
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        let all = Snapshot::take(git, "Changes made during a landing")?;
+        let saved = self.save_work(managed, Some(&all))?;
+        leftovers::discard(git, &paths).map(|()| Some(saved))
+    }
+
+    /// Ends a landing. Unless the worktree `stays` as it is now, it is put back as it was.
+    /// Returns the changes since that were in the way of that.
+    pub(super) fn conclude(&self, managed: &mut Managed, stays: bool) -> Result<Option<Saved>> {
+        let mut saved = None;
+        if let Some(Underway { before, rebased, .. }) = managed.landing.take().filter(|_| !stays) {
+            let git = managed.git()?;
+            // Someone has committed on top meanwhile, and going back would drop that.
+            let head = git.resolve("HEAD").unwrap_or_default();
+            if ![&rebased, &before.commit, &before.head].contains(&&head) {
+                return self.save(managed).map(|()| None);
+            }
+            let go_back = || git.run(["reset", "--quiet", "--keep", &before.commit]);
+            if go_back().is_err() {
+                // A check, or a person, has changed a file that has to go back.
+                let changed: Vec<_> =
+                    git.uncommitted(None)?.into_iter().map(|it| it.path).collect();
+                saved = self.clear_the_way(managed, &git, &changed, &before.commit)?;
+                go_back()?;
+            }
+            submodules::follow(git.top(), &rebased, &before.commit, self.here.main())?;
+            git.run(["reset", "--quiet", &before.head])?;
+            before.staged.map(|tree| git.run(["read-tree", &tree])).transpose()?;
+        }
+        self.save(managed).map(|()| saved)
+    }
+
+    /// Ends a landing whose process has died, and says whether there was one.
+    pub(super) fn recover(&self, managed: &mut Managed) -> Result<bool> {
+        let Some(Underway { rebased, .. }) =
+            managed.landing.clone().filter(|it| !os::is_running(it.runner))
+        else {
+            return Ok(false);
+        };
+        let git = managed.git()?;
+        // If HEAD is anywhere else, it never got there or someone has worked on from it.
+        let is_halfway = git.resolve("HEAD").as_ref() == Some(&rebased)
+            && !contains(&git, &managed.target_ref(), &rebased);
+        if is_halfway {
+            managed.leftovers = Leftovers::find(&git, &rebased)?;
+        }
+        self.conclude(managed, !is_halfway).map(|_| true)
+    }
+}
+
+fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
+    let (files, target) = (text::some_of(paths), text::one_line(&managed.target));
+    Setback {
+        error: Error::new(
+            Code::Incomplete,
+            format!("{} conflicts with {target} in {files}", managed.name),
+        )
+        .hint(format!(
+            "in {}, commit the work, run `git rebase {target}`, resolve them, and land again",
+            managed.path
+        )),
+        for_agent: format!(
+            "Your work conflicts with what has reached {target} since you began. Both are now in the files. Resolve the conflicts in {}, \
+            keeping the intent of both sides, and remove the markers. Use no git command.",
+            paths.iter().map(RepoPath::as_str).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
+
+impl Managed {
+    /// Also returns the leftovers of a check that it leaves out.
+    fn work_to_land(
+        &self,
+        git: &Git,
+        message: &str,
+        unsure: Option<Unsure>,
+    ) -> Result<(Snapshot, Vec<RepoPath>)> {
+        let all = Snapshot::take(git, message)?;
+        let Some(leftovers) = &self.leftovers else { return Ok((all, Vec::new())) };
+        let paths = leftovers.still_in(git, &all)?;
+        match unsure {
+            _ if paths.is_empty() => Ok((all, paths)),
+            Some(Unsure::Take) => Ok((all, Vec::new())),
+            Some(Unsure::Leave) => {
+                Ok((all.with_files_of(git, &leftovers.checked, &paths, message)?, paths))
+            }
+            None => Err(leftovers::undecided(&self.name, &paths)),
+        }
+    }
+
+    fn unresolved(&self) -> Option<Setback> {
+        let has_markers = |path: &&RepoPath| {
+            let bytes = std::fs::read(self.top().join(path.to_path())).unwrap_or_default();
+            bytes.lines().any(|line| line.starts_with(b"<<<<<<< ") || line.starts_with(b">>>>>>> "))
+        };
+        let marked: Vec<_> = self.conflicted.iter().filter(has_markers).cloned().collect();
+        let mut setback = (!marked.is_empty()).then(|| conflict(self, &marked))?;
+        setback.error.hint = format!("resolve what is marked in {}, and land again", self.path);
+        Some(setback)
+    }
+}
