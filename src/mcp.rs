@@ -57,6 +57,7 @@ struct Patch {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[schemars(crate = "rmcp::schemars")]
+#[serde(deny_unknown_fields)]
 struct Commit {
     /// Needed unless it is a `dry_run`.
     #[serde(default)]
@@ -76,6 +77,7 @@ struct Commit {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[schemars(crate = "rmcp::schemars")]
+#[serde(deny_unknown_fields)]
 struct Assign {
     /// Their numbers, from `log` or a refusal.
     changes: Vec<u64>,
@@ -105,6 +107,7 @@ impl Select {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[schemars(crate = "rmcp::schemars")]
+#[serde(deny_unknown_fields)]
 struct Undo {
     /// How many of your latest edits. The default is 1, unless `paths`, `turn` or `all` is given.
     last: Option<std::num::NonZeroUsize>,

@@ -91,6 +91,20 @@ fn a_save_during_a_test_run_has_no_candidate_and_a_codemod_during_one_is_known()
 }
 
 #[test]
+fn a_test_run_that_a_variable_tells_to_update_its_results_is_a_candidate() {
+    for command in [
+        "UPDATE_EXPECT=1 cargo test",
+        "env TRYBUILD=overwrite cargo test",
+        "export INSTA_UPDATE=always; cargo test",
+    ] {
+        let repo = repo();
+        program(&repo, "cargo", "echo new >>a.txt");
+        repo.agent("a").bash(command).silent();
+        assert_eq!(last_change(&repo)["candidates"], json!(["claude:a"]), "{command}");
+    }
+}
+
+#[test]
 fn a_lone_agent_formats_adds_a_dependency_and_commits_unasked() {
     let manifest =
         "{\n  \"scripts\": { \"format\": \"prettier --write .\" },\n  \"name\": \"app\"\n}\n";

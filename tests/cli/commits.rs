@@ -162,3 +162,96 @@ fn undoing_the_move_of_a_folder_leaves_no_empty_one() {
     repo.mflow("undo --agent claude:a").ok();
     assert!(repo.has("src/app.rs") && !repo.has("lib"));
 }
+
+#[test]
+fn a_staged_move_gets_the_committed_lines_too() {
+    for mover in [Some("a"), None] {
+        let repo = repo();
+        repo.agent("a").edit("a.txt", "two", "TWO");
+        match mover {
+            Some(name) => drop(repo.agent(name).bash("git mv a.txt b.txt")),
+            None => drop(repo.sh("git mv a.txt b.txt").ok()),
+        }
+        repo.mflow("commit --agent claude:a -m a").ok();
+        assert_eq!(repo.sh("git show :b.txt; git diff").stdout, abc_with(&["two"]), "{mover:?}");
+    }
+}
+
+#[test]
+fn work_stays_its_authors_under_a_name_that_a_person_gave_and_committed() {
+    for rename in [
+        "git mv a.txt b.txt && git commit -qm mv",
+        "git mv a.txt b.txt && mflow log && git commit -qm mv",
+    ] {
+        let repo = repo();
+        repo.agent("a").edit("a.txt", "two", "TWO");
+        repo.sh(rename).ok();
+        repo.mflow("undo --agent claude:a --dry-run").ok().says("+two");
+        repo.mflow("commit --agent claude:a -m a").ok();
+        assert_eq!(repo.sh("git status -s; git show HEAD:b.txt").stdout, abc_with(&["two"]));
+    }
+}
+
+#[test]
+fn a_stale_save_under_a_new_name_is_a_loss() {
+    for rename in
+        ["git mv a.txt b.txt; mflow log", "git mv a.txt b.txt; mflow log; git commit -qm mv"]
+    {
+        let repo = repo();
+        repo.agent("a").edit("a.txt", "two", "TWO");
+        repo.sh(rename).ok();
+        repo.write("b.txt", abc_with(&["nine"]));
+        repo.mflow("log --kept").ok().says("buried");
+    }
+}
+
+#[test]
+fn after_history_is_rewritten_an_agent_commits_just_what_the_file_has_and_head_lacks() {
+    for (rewrite, expected) in [
+        (
+            "git reset -q HEAD~2; printf 'n\\ny\\n' | git add -p; git commit -qm part",
+            &["one", "nine"][..],
+        ),
+        (
+            "GIT_SEQUENCE_EDITOR='sed -i 1{h\\;d}\\;2G' git rebase -i HEAD~2; git reset -q HEAD~",
+            &["one", "nine"],
+        ),
+        (
+            "GIT_SEQUENCE_EDITOR='sed -i 1d' git rebase -i HEAD~2; mflow log; git reset -q HEAD~",
+            &[],
+        ),
+    ] {
+        let repo = repo();
+        for (name, old, new) in [("a", "one", "ONE"), ("b", "nine", "NINE")] {
+            repo.agent(name).edit("a.txt", old, new);
+            repo.mflow(&format!("commit --agent claude:{name} -m work")).ok();
+        }
+        repo.sh(rewrite).ok();
+        repo.agent("a").write("new", "x\n");
+        repo.mflow("commit --agent claude:a -m again").ok();
+        assert_eq!(committed(&repo), abc_with(expected), "{rewrite}");
+    }
+}
+
+#[test]
+fn an_agents_checkout_of_an_older_version_is_its_change() {
+    let repo = repo();
+    let a = repo.agent("a");
+    a.edit("a.txt", "two", "TWO");
+    a.bash("git commit -qam two");
+    a.bash("git checkout HEAD~ -- a.txt");
+    repo.mflow("commit --agent claude:a -m back").ok();
+    assert_eq!(committed(&repo), ABC);
+}
+
+#[test]
+fn a_commit_resolves_no_conflict_and_names_what_it_cannot_take() {
+    let repo = behind_other("sed -i s/nine/9/ a.txt");
+    repo.agent("b").edit("a.txt", "nine", "NINE");
+    repo.sh("git rebase --autostash other").ok();
+    repo.mflow("commit --agent claude:a -m a").exits(4).says("conflict in a.txt");
+    repo.sh("git status -s").says("UU a.txt");
+    repo.mflow("commit --agent claude:a -m a --path new --path nwe").exits(2).says("nwe");
+    repo.sh("git rm -q --cached src/app.rs").ok();
+    repo.mflow("commit --agent claude:a -m a --path new").ok().says("removal of src/app.rs");
+}

@@ -49,6 +49,28 @@ impl CommitRequest {
     }
 }
 
+/// `git rm --cached` changes no file, so it is no change of anyone's.
+fn untracked_by_hand(git: &Git, commit: &str) -> Option<String> {
+    let words = [
+        "diff-index",
+        "--cached",
+        "--no-renames",
+        "--diff-filter=D",
+        "--name-only",
+        "-z",
+        commit,
+        "--",
+    ];
+    let mut paths = git.paths(words).ok()?;
+    paths.retain(|path| git.top().join(path.to_path()).is_file());
+    (!paths.is_empty()).then(|| {
+        format!(
+            "Left out: the staged removal of {}, which is still on disk. `git commit` takes that.",
+            text::some_of(paths)
+        )
+    })
+}
+
 /// One try at a commit, on one HEAD.
 struct Attempt<'a> {
     request: &'a CommitRequest,
@@ -152,7 +174,10 @@ impl Client {
         commit: Option<&str>,
         together: bool,
     ) -> Result<(Pick, Selected)> {
-        let (pick, selected) = self.pick_any(bench, choice, commit, together)?;
+        let (mut pick, selected) = self.pick_any(bench, choice, commit, together)?;
+        pick.notes.extend(
+            commit.and_then(|commit| untracked_by_hand(&Git::new(&self.worktree.top), commit)),
+        );
         match pick.files.iter().any(Picked::is_changed) {
             true => Ok((pick, selected)),
             false => Err(nothing_to_commit(&selected, &pick.notes)),
@@ -208,7 +233,8 @@ impl Client {
         let paths: Vec<_> = changed.iter().map(|(file, _)| file.path.clone()).collect();
         // The index goes first. Left behind HEAD by a crash, it would stage the commit's reversal.
         let staged = Staged::read(git, id.len())?;
-        staged.carry_over(git, reader, &changed)?;
+        staged.check_merged(&paths)?;
+        let updated = staged.carry_over(git, reader, &changed)?;
         let reason = format!(
             "commit: {}",
             String::from_utf8_lossy(&message).lines().next().unwrap_or_default()
@@ -216,7 +242,7 @@ impl Client {
         if let Err(error) =
             git.run(["update-ref", "-m", &reason, "HEAD", &id, head.as_deref().unwrap_or("")])
         {
-            staged.put_back(git, paths.iter())?;
+            staged.put_back(git, updated.iter())?;
             return if git.resolve("HEAD") == head { Err(error) } else { Ok(None) };
         }
         self.send_receipts(&entries)?;

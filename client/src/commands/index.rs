@@ -109,13 +109,27 @@ impl Staged {
         self.entries.get(path).map(|(entry, _)| entry)
     }
 
-    /// Adds the committed changes, on top of whatever others have staged.
+    /// A new entry would tell git that the conflict is resolved.
+    pub fn check_merged(&self, paths: &[RepoPath]) -> Result<()> {
+        let is_unmerged =
+            |path: &&RepoPath| self.entries.get(path).is_some_and(|it| it.1.is_unmerged);
+        match paths.iter().filter(is_unmerged).collect::<Vec<_>>() {
+            unmerged if unmerged.is_empty() => Ok(()),
+            unmerged => Err(Error::refused(format!(
+                "git has a conflict in {}",
+                text::some_of(unmerged)
+            ))
+            .hint("nothing was committed; resolve it, and tell git so with `git reset -- FILE`")),
+        }
+    }
+
+    /// Adds the committed changes, on top of whatever others have staged. Returns the paths that it set.
     pub fn carry_over(
         &self,
         git: &Git,
         reader: &mut Reader,
         files: &[(&Picked, Option<Entry>)],
-    ) -> Result<()> {
+    ) -> Result<Vec<RepoPath>> {
         let mut updates = Vec::new();
         for (file, new) in files {
             let staged = self.entry(&file.path);
@@ -125,22 +139,26 @@ impl Staged {
                 updates.push((file.path.clone(), new.clone()));
                 continue;
             }
-            let Some(theirs) = staged else { continue };
-            let blob = reader.blob(staged)?;
+            // Someone may have staged a move of the file, which the commit doesn't have.
+            let is_staged_move = |name: &&RepoPath| {
+                file.old.is_some() && new.is_some() && files.iter().all(|(it, _)| it.path != **name)
+            };
+            let moved =
+                || file.other_names.iter().filter(is_staged_move).find_map(|it| self.entry(it));
+            let Some(theirs) = staged.or_else(moved) else { continue };
+            let blob = reader.blob(Some(theirs))?;
             let is_placeholder =
                 file.old.is_none() && blob.stored().bytes().is_some_and(<[u8]>::is_empty);
-            let checkout = reader.checked_out(staged.cloned(), &file.path)?.content;
+            let checkout = reader.checked_out(Some(theirs.clone()), &theirs.path)?.content;
             let is_passed =
                 [blob.stored(), &checkout].iter().any(|it| file.passed.contains(&it.version()));
             let entry = match new {
                 _ if is_placeholder || is_passed => new.clone(),
                 Some(new) => {
-                    let merged = merge(
-                        file.old_blob.stored(),
-                        blob.stored(),
-                        reader.blob(Some(new))?.stored(),
-                    )
-                    .content;
+                    let base = file.moved_from.as_ref().unwrap_or(&file.old_blob);
+                    let merged =
+                        merge(base.stored(), blob.stored(), reader.blob(Some(new))?.stored())
+                            .content;
                     let store = |bytes| git.word(["hash-object", "-w", "--stdin"], bytes);
                     let object = merged.bytes().map_or(Ok(theirs.object.clone()), store)?;
                     let keeps_mode = file.old.as_ref().is_some_and(|old| old.mode == new.mode)
@@ -149,9 +167,9 @@ impl Staged {
                 }
                 None => continue,
             };
-            updates.push((file.path.clone(), entry));
+            updates.push((theirs.path.clone(), entry));
         }
-        self.set(git, &updates)
+        self.set(git, &updates).map(|()| updates.into_iter().map(|(path, _)| path).collect())
     }
 
     pub fn put_back<'a>(&self, git: &Git, paths: impl Iterator<Item = &'a RepoPath>) -> Result<()> {

@@ -27,6 +27,10 @@ pub struct Picked {
     pub is_whole: bool,
     /// The versions that the commit goes beyond, in case one of them is staged.
     pub passed: Vec<Version>,
+    /// The names that it has had, or has been given since.
+    pub other_names: Vec<RepoPath>,
+    /// For a file that the commit renames, its blob under the old name.
+    pub moved_from: Option<Blob>,
     /// Its `object` is still to be filled in.
     pub receipt: Option<Receipt>,
 }
@@ -45,6 +49,8 @@ impl Picked {
             is_executable,
             is_whole: true,
             passed: Vec::new(),
+            other_names: Vec::new(),
+            moved_from: None,
             receipt: None,
         })
     }
@@ -223,8 +229,8 @@ impl Picker<'_> {
         let trusts_modes = replay.target.git().settings()?.trusts_modes;
         let mut files = Vec::new();
         for (path, file) in &uncommitted {
-            let Some((effect, passed)) =
-                taken.remove(path).or_else(|| moved.contains(path).then(Default::default))
+            let Some((effect, mut passed)) =
+                taken.get(path).cloned().or_else(|| moved.contains(path).then(Default::default))
             else {
                 continue;
             };
@@ -235,6 +241,16 @@ impl Picker<'_> {
             let (through, except) = file.anchor_with(&effect);
             let onward =
                 selected.moves.iter().find(|it| it.from.id == last.id && !blob.stored().exists());
+            let (mut other_names, mut moved_from) = (Vec::new(), None);
+            if moved.contains(path) {
+                other_names
+                    .extend(self.names_of(path).into_iter().filter(|it| it != path).cloned());
+            }
+            for name in other_names.iter().filter(|_| old.is_none()) {
+                passed.extend(taken.get(name).into_iter().flat_map(|(_, passed)| passed));
+                let (entry, blob) = replay.target.old(name)?;
+                moved_from = moved_from.or(entry.map(|_| blob));
+            }
             let is_file = blob.stored().exists() && !blob.stored().is_link();
             files.push(Picked {
                 path: (*path).clone(),
@@ -257,6 +273,8 @@ impl Picker<'_> {
                 old_blob,
                 blob,
                 passed,
+                other_names,
+                moved_from,
             });
         }
         Ok(Pick { files, notes: self.notes(&uncommitted, &outside) })

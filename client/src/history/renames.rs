@@ -1,27 +1,30 @@
-//! Joins the two histories of a file that a pull or a checkout has renamed.
+//! Joins the two histories of a file whose new name is in git already.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Move, RepoPath};
+use mflow_protocol::{ChangeId, FileHistory, Move, RepoPath};
 
-/// To the work before it, such a rename is like any other change of git's to the same file. So that
-/// work goes under the new name, and the move is dropped. One whose half is `named` stays.
-pub fn join_renamed_by_git(
+/// To the work before it, such a rename is like any other change to the same file. So that work goes
+/// under the new name, and the move is dropped.
+pub fn join_renamed(
     files: &mut BTreeMap<RepoPath, FileHistory>,
     moves: &mut Vec<Move>,
-    named: &[ChangeId],
+    mut is_in_git: impl FnMut(&Move) -> bool,
 ) {
     moves.sort_by_key(|it| it.to.id);
-    moves.retain(|Move { from, to }| {
-        let is_gits = |half: &Change| half.kind == ChangeKind::Git && !named.contains(&half.id);
+    let mut unjoined = BTreeSet::<ChangeId>::new();
+    moves.retain(|moved @ Move { from, to }| {
         let changes = |path| files.get(path).map_or(&[][..], |it| &it.changes[..]);
         let (old, new) = (changes(&from.path), changes(&to.path));
         let are_consecutive = old.last().is_some_and(|it| it.id == from.id)
             && new.first().is_some_and(|it| it.id == to.id)
-            && old.iter().all(|it| it.id == from.id || it.id < to.id);
-        // A file that someone created or moved has a story of its own.
-        let is_plain = old.iter().all(|it| it.before.is_some() || it.kind == ChangeKind::Git);
-        if !(is_gits(from) && is_gits(to) && are_consecutive && is_plain) {
+            && old
+                .iter()
+                .all(|it| (it.id == from.id || it.id < to.id) && !unjoined.contains(&it.id));
+        // `mflow commit` keeps its own record of a move that it has committed.
+        let mut receipts = files.get(&from.path).into_iter().flat_map(|it| &it.receipts);
+        if !are_consecutive || receipts.any(|it| it.moved_to.is_some()) || !is_in_git(moved) {
+            unjoined.extend([from.id, to.id]);
             return true;
         }
         let mut earlier = files.remove(&from.path).map(|it| it.changes).unwrap_or_default();

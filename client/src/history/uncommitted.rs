@@ -8,7 +8,7 @@ use mflow_text::{Content, Hunk, hunks, merge};
 
 use super::Load;
 use super::anchor::{Anchor, Search};
-use super::reopened::reopened;
+use super::rewritten::{dropped, reopened};
 use super::steps::splice;
 
 /// A change that is in the file and not in the commit.
@@ -76,15 +76,19 @@ impl<'a> Uncommitted<'a> {
                 }
             }
         };
-        found.with_reopened(&committed.content, load)
+        found.reconciled(&committed.content, load)
     }
 
-    fn with_reopened(mut self, committed: &Content, load: Load<'_>) -> Result<Self> {
-        let is_rewrite = |change: &Change| {
-            change.kind == ChangeKind::Git
-                && (self.base.is_none() || change.id > self.anchor.through)
-        };
-        if !self.history.changes.iter().any(is_rewrite) {
+    /// Corrects the order of the journal by the lines, where git's history has been rewritten.
+    fn reconciled(mut self, committed: &Content, load: Load<'_>) -> Result<Self> {
+        let is_rewrite = |it: &Change| it.kind == ChangeKind::Git && it.id > self.anchor.through;
+        if self.base.is_some() && !self.history.changes.iter().any(is_rewrite) {
+            return Ok(self);
+        }
+        let gone = dropped(self.history, &self.pending, load)?;
+        self.pending.retain(|it| !gone.contains(&it.change.id));
+        // Without the file, the commit says nothing of its lines.
+        if !committed.exists() {
             return Ok(self);
         }
         for change in reopened(self.history, self.anchor.through, &self.pending, committed, load)? {

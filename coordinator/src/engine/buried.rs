@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use mflow_client::history::{self, Loss, Write};
+use mflow_client::history::{self, Loss, Pending, Write};
 use mflow_protocol::{
-    AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, Reply, Result,
-    limits,
+    AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, FileHistory,
+    Reply, Result, limits,
 };
 use mflow_text::{Content, merge};
 
@@ -13,7 +13,7 @@ use super::calls::CallKey;
 use super::notes::Note;
 use super::observe::Transition;
 use super::uncommitted::AfterReset;
-use super::{Engine, wording};
+use super::{Engine, Revision, wording};
 use crate::store::{Author, File};
 
 impl Engine {
@@ -72,19 +72,48 @@ impl Engine {
         let (candidates, kind) = (&author.candidates[..], author.kind);
         let write = Write { writer, candidates, kind, seen: &seen, before, after, is_contested };
         let history = self.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
-        if !history.changes.iter().any(|change| write.threatens(change))
-            || !self.host.is_worktree(self.trees.root(file.tree))
-        {
-            return Ok(None);
-        }
-        if !after.exists() && self.store.has_just_arrived(file, before, self.now)? {
+        let is_moved = !after.exists() && self.store.has_just_arrived(file, before, self.now)?;
+        if is_moved || !self.host.is_worktree(self.trees.root(file.tree)) {
             return Ok(None);
         }
         // What `git reset --hard` drops with a commit is meant to go, and git still has it.
         let after_reset =
             if kind == ChangeKind::Git { AfterReset::Committed } else { AfterReset::Uncommitted };
-        let pending = self.pending_lately(file, &history, after_reset)?;
-        history::find_loss(&write, &history, &pending, &|version| self.store.content(version))
+        if history.changes.iter().any(|change| write.threatens(change)) {
+            let pending = self.pending_lately(file, &history, after_reset)?;
+            let loss =
+                history::find_loss(&write, &history, &pending, &|it| self.store.content(it))?;
+            if loss.is_some() {
+                return Ok(loss);
+            }
+        }
+        // Git's own changes to a renamed file are followed elsewhere.
+        if kind != ChangeKind::Git && history.changes.iter().any(|change| change.before.is_none()) {
+            return self.find_loss_across_moves(file, &write, history);
+        }
+        Ok(None)
+    }
+
+    /// The same for work that was done under an earlier name of the file.
+    fn find_loss_across_moves(
+        &mut self,
+        file: &File,
+        write: &Write<'_>,
+        own: FileHistory,
+    ) -> Result<Option<Loss>> {
+        let changes = self.lineage_of(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+        if !changes.iter().any(|it| it.path != file.path && write.threatens(it)) {
+            return Ok(None);
+        }
+        let lineage = FileHistory { changes, ..own };
+        let (root, mut pending) = (self.trees.root(file.tree).clone(), Vec::new());
+        if self.host.committed(&root, &file.path, Revision::HEAD).exists() {
+            pending = self.pending_lately(file, &lineage, AfterReset::Uncommitted)?;
+        } else {
+            pending.extend(self.uncommitted_changes(file)?.iter().rev().map(Pending::plain));
+        }
+        pending.retain(|it| it.change.path != file.path);
+        history::find_loss(write, &lineage, &pending, &|version| self.store.content(version))
     }
 
     /// Lines that came with a move are lost to those who wrote them, and not only to the mover.

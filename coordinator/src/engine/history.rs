@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mflow_client::history::{is_executable, join_renamed_by_git};
+use mflow_client::history::{is_executable, join_renamed};
+use mflow_platform::git::Reader;
 use mflow_protocol::{
-    BlameLine, Caller, Change, ChangeId, Code, Error, FileDiff, Place, Reply, Request, Result,
-    Root, Selected, Selection, limits, text,
+    BlameLine, Caller, Change, ChangeId, ChangeKind, Code, Error, FileDiff, Move, Place, Reply,
+    Request, Result, Root, Selected, Selection, limits, text,
 };
 use mflow_text::{file_diff, lines};
 
@@ -158,6 +159,9 @@ impl Engine {
             changes.extend((change.is_unsure() && is_within).then_some(change));
         }
         changes.retain(|change| change.kind.is_applied());
+        if !changes.is_empty() {
+            self.check_known(selection, &filter)?;
+        }
         let oldest = changes.iter().map(|change| change.id).min().filter(|_| !with_earlier);
         let since = oldest.map_or(ChangeId(0), |oldest| ChangeId(oldest.0 - 1));
         let mut paths: BTreeSet<_> = changes.iter().map(|change| change.path.clone()).collect();
@@ -192,9 +196,43 @@ impl Engine {
                 1,
             )?;
         }
-        join_renamed_by_git(&mut files, &mut moves, &selection.changes);
+        let head = self.host.head(&selection.root);
+        join_renamed(&mut files, &mut moves, |Move { from, to }| {
+            let is_committed = |git: &mut Reader| {
+                let mut has = |path| git.file(head.as_deref(), path).map(|entry| entry.is_some());
+                has(&from.path) == Ok(false) && has(&to.path) == Ok(true)
+            };
+            // A move that is picked by its number or its position stays one, so that it can be undone.
+            let is_picked = |half: &Change| {
+                selection.changes.contains(&half.id)
+                    || (!with_earlier && half.kind != ChangeKind::Git && changes.contains(half))
+            };
+            !is_picked(from)
+                && !is_picked(to)
+                && ([from.kind, to.kind] == [ChangeKind::Git; 2]
+                    || self.host.git(&selection.root).is_some_and(is_committed))
+        });
         let changes = changes.into_iter().map(|change| change.id).collect();
         Ok(Selected { agents: filter.agents, changes, files: files.into_values().collect(), moves })
+    }
+
+    /// With a misspelt path among others, a commit would silently take only a part.
+    fn check_known(&mut self, selection: &Selection, filter: &Filter) -> Result<()> {
+        for path in &filter.within {
+            let ever = Filter {
+                tree: filter.tree,
+                within: vec![path.clone()],
+                limit: Some(1),
+                ..Filter::default()
+            };
+            if self.host.changed_at(&selection.root, path).is_none()
+                && self.store.changes(&ever)?.is_empty()
+            {
+                return Err(Error::usage(format!("there is no {path}, on disk or in the journal"))
+                    .hint("nothing was done; correct that path, or leave it out"));
+            }
+        }
+        Ok(())
     }
 
     fn diffs(&mut self, selection: &Selection) -> Result<Vec<FileDiff>> {

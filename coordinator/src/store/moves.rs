@@ -1,6 +1,6 @@
 //! Finds the deletion and the creation that together renamed a file.
 
-use mflow_protocol::{Change, Move, Result, Reversal, Timestamp};
+use mflow_protocol::{Change, ChangeKind, Move, Result, Reversal, Timestamp};
 use mflow_text::{Content, is_similar};
 use rusqlite::params;
 
@@ -22,11 +22,12 @@ impl Store {
     /// such a move, this makes the deletion a change of its own again.
     pub fn recognise_move(&self, tree: u32, half: &mut Change) -> Result<()> {
         let sql = "SELECT 1 FROM changes WHERE id BETWEEN ?1 - 64 AND ?1
-            AND +after IS NULL AND +kind = 'external' AND reversal IS NOT NULL";
+            AND +after IS NULL AND +kind IN ('external', 'git') AND reversal IS NOT NULL";
         if (half.before.is_none() || half.after.is_none())
             && self.number(sql, [half.id.0])? == 1
             && let Some(Move { from, to }) = self.move_of(tree, half)?
-            && from.is_unsure()
+            && (from.is_unsure()
+                || (from.kind == ChangeKind::Git && to.is_unsure() && from.before == to.after))
             && !from.reversal.is_empty()
             && to.reversal.is_empty()
             && self.head(&File { tree, path: to.path })?.is_some_and(|it| it.version == to.after)

@@ -153,6 +153,11 @@ impl Walk {
         };
         let args = Args::parse_leading(words, valued);
         let is_assignment = |word: &&Word| word.as_ref().is_some_and(|word| word.contains('='));
+        args.operands
+            .iter()
+            .take_while(is_assignment)
+            .flatten()
+            .for_each(|it| self.note_variable(it));
         let command: Vec<_> = args
             .operands
             .iter()

@@ -13,8 +13,10 @@ use super::walk::Walk;
 const CHECKERS: &str = "ava bandit bats ctest flake8 golangci-lint jest mocha mypy phpunit pylint py.test \
     pyright pytest rspec shellcheck staticcheck tap unittest vitest yamllint";
 /// With one of these, a test runner rewrites the results that it expects.
-const UPDATES: &str =
-    "-u --update --updateSnapshot --update-snapshots --snapshot-update --bless --fix -update";
+const UPDATES: &str = "-u --update --updateSnapshot --update-snapshots --snapshot-update --bless --fix -update --add-noqa --accept --force-regen";
+/// So it does with one of these words in a variable's name or value, as in `UPDATE_EXPECT=1`.
+const UPDATING_WORDS: &str =
+    "accept bless golden overwrite record regen regenerate snapshot snapshots update";
 const JAVASCRIPT: &str = ".js .jsx .mjs .cjs .ts .tsx .mts .cts .vue .svelte .json .jsonc .css";
 
 /// A formatter: its name, the endings of its files, and the options of which it needs one to write them.
@@ -92,6 +94,14 @@ fn package_name(spec: &str) -> String {
 }
 
 impl Walk {
+    /// For `NAME=VALUE` in a program's environment.
+    pub fn note_variable(&mut self, assignment: &str) {
+        let assignment = assignment.to_ascii_lowercase();
+        if assignment.split(['_', '=', '"', '\'']).any(|word| is_one_of(UPDATING_WORDS, word)) {
+            self.lose_track();
+        }
+    }
+
     /// Any program that [`Walk::program`] doesn't know itself.
     pub fn tool(&mut self, name: &str, words: &[Word]) {
         const VALUED: &str = "-p --package -F --features --filter --config --manifest-path --prefix -C --dir --cwd \

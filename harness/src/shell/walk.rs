@@ -188,7 +188,10 @@ impl Walk {
         let mut redirects = Vec::new();
         for (item, is_argument) in prefix.chain(suffix) {
             match item {
-                Item::AssignmentWord(assignment, _) if assigns || !is_argument => {
+                Item::AssignmentWord(assignment, word) if assigns || !is_argument => {
+                    if !assigns || is_argument {
+                        self.note_variable(&word.value);
+                    }
                     let value = if let AssignmentValue::Scalar(word) = &assignment.value {
                         self.evaluate(&word.value)
                     } else {

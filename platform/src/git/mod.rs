@@ -67,6 +67,8 @@ impl Entry {
 pub struct Marks {
     pub skips_worktree: bool,
     pub is_assumed_unchanged: bool,
+    /// The entry is one side of a conflict.
+    pub is_unmerged: bool,
 }
 
 /// How a file differs from the last commit.
@@ -376,6 +378,7 @@ impl Git {
             let marks = Marks {
                 skips_worktree: tag.eq_ignore_ascii_case(&b'S'),
                 is_assumed_unchanged: tag.is_ascii_lowercase(),
+                is_unmerged: !rest.split_once_str("\t")?.0.ends_with(b" 0"),
             };
             Some((entries(rest, 1).pop()?, marks))
         };

@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::leftovers::Leftovers;
 use super::rebase::{Rebased, rebase};
 use super::snapshot::Snapshot;
-use super::trial::Prepared;
+use super::trial::{Prepared, Terms};
 use super::{Managed, Saved, Worktrees, submodules};
 use crate::turns::{Live, Setback, to_the_end};
 
@@ -61,16 +61,14 @@ async fn in_turn(
     let Landing { name, message, is_for_agent, mut unsure, .. } = *landing;
     let tell = |saved: &Saved| {
         live.notice(format!(
-            "files that changed during a check were in the way, and are saved; to get them back: {}",
+            "files that changed during a check are saved and taken out; to get them back: {}",
             saved.restore
         ))
     };
     for _ in 0..ATTEMPTS {
-        let message = message.to_owned();
-        let prepared = match worktrees
-            .change(name, move |all, it| all.prepare(it, &message, is_for_agent, unsure))
-            .await?
-        {
+        let is_checked = !landing.checks.is_empty();
+        let terms = Terms { message: message.to_owned(), is_for_agent, unsure, is_checked };
+        let prepared = match worktrees.change(name, move |all, it| all.prepare(it, &terms)).await? {
             Ok(prepared) => prepared,
             Err(setback) => return Ok(Err(setback)),
         };
@@ -82,7 +80,7 @@ async fn in_turn(
             failed => failed.map(|setback| setback.map_or(Ok(false), Err)),
         };
         let stays = matches!(moved, Ok(Ok(true))) || (is_for_agent && matches!(moved, Ok(Err(_))));
-        let checked = (!landing.checks.is_empty()).then(|| prepared.commit.clone());
+        let checked = is_checked.then(|| prepared.commit.clone());
         let (saved, target) = worktrees
             .change(name, move |all, it| {
                 if let Some(checked) = checked {

@@ -14,12 +14,19 @@ use super::status::operation;
 use super::{Managed, Saved, Underway, Worktrees, submodules};
 use crate::turns::Setback;
 
+pub struct Terms {
+    pub message: String,
+    pub is_for_agent: bool,
+    pub unsure: Option<Unsure>,
+    pub is_checked: bool,
+}
+
 /// A worktree that has been moved to `commit`, which is on top of `onto`.
 pub struct Prepared {
     pub onto: String,
     pub commit: String,
     pub files: Vec<RepoPath>,
-    /// The leftovers of an earlier check that were in the target's way.
+    /// The leftovers of an earlier check that had to make way.
     pub saved: Option<Saved>,
 }
 
@@ -27,10 +34,9 @@ impl Worktrees {
     pub(super) fn prepare(
         &self,
         managed: &mut Managed,
-        message: &str,
-        is_for_agent: bool,
-        unsure: Option<Unsure>,
+        terms: &Terms,
     ) -> Result<Result<Prepared, Setback>> {
+        let Terms { ref message, is_for_agent, unsure, is_checked } = *terms;
         self.recover(managed)?;
         let (git, onto, name) =
             (managed.git()?, self.target_commit(managed)?, managed.name.clone());
@@ -47,6 +53,15 @@ impl Worktrees {
         }
         submodules::prepare_landing(&managed.top(), self.here.main())?;
         let (before, left) = managed.work_to_land(&git, message, unsure)?;
+        if before.staged.is_none() {
+            return Err(Error::refused(format!(
+                "git has a conflict in {name} that is not resolved"
+            ))
+            .hint(format!(
+                "in {}, `git status` lists the files; resolve and `git add` them",
+                managed.path
+            )));
+        }
         let (commit, conflicts) = match rebase(&git, &before.commit, &onto)? {
             Rebased::Commit(commit) => (commit, Vec::new()),
             Rebased::Conflict { paths, .. } if !is_for_agent => {
@@ -75,7 +90,9 @@ impl Worktrees {
         self.save(managed)?;
         let move_there = || {
             git.run(["reset", "--quiet", &before.commit])?;
-            let saved = self.clear_the_way(managed, &git, &left, &commit)?;
+            // A check must see just what would land.
+            let in_the_way = if is_checked { left } else { also_changed(&git, left, &commit) };
+            let saved = self.set_aside(managed, &git, &in_the_way)?;
             git.run(["reset", "--quiet", "--keep", &commit])?;
             submodules::follow(git.top(), &before.commit, &commit, self.here.main()).map(|()| saved)
         };
@@ -88,27 +105,14 @@ impl Worktrees {
         self.conclude(managed, true).map(|_| Err(conflict(managed, &managed.conflicted)))
     }
 
-    /// Takes out of the worktree those of the `uncommitted` files that `commit` changes too. All is
-    /// saved first.
-    fn clear_the_way(
-        &self,
-        managed: &Managed,
-        git: &Git,
-        uncommitted: &[RepoPath],
-        commit: &str,
-    ) -> Result<Option<Saved>> {
-        if uncommitted.is_empty() {
-            return Ok(None);
-        }
-        let uncommitted: HashSet<_> = uncommitted.iter().collect();
-        let mut paths = git.changed_between("HEAD", commit);
-        paths.retain(|path| uncommitted.contains(path));
+    /// Saves all that is uncommitted, then puts these files back as HEAD has them.
+    fn set_aside(&self, managed: &Managed, git: &Git, paths: &[RepoPath]) -> Result<Option<Saved>> {
         if paths.is_empty() {
             return Ok(None);
         }
         let all = Snapshot::take(git, "Changes made during a landing")?;
         let saved = self.save_work(managed, Some(&all))?;
-        leftovers::discard(git, &paths).map(|()| Some(saved))
+        leftovers::discard(git, paths).map(|()| Some(saved))
     }
 
     /// Ends a landing. Unless the worktree `stays` as it is now, it is put back as it was.
@@ -127,7 +131,8 @@ impl Worktrees {
                 // A check, or a person, has changed a file that has to go back.
                 let changed: Vec<_> =
                     git.uncommitted(None)?.into_iter().map(|it| it.path).collect();
-                saved = self.clear_the_way(managed, &git, &changed, &before.commit)?;
+                saved =
+                    self.set_aside(managed, &git, &also_changed(&git, changed, &before.commit))?;
                 go_back()?;
             }
             submodules::follow(git.top(), &rebased, &before.commit, self.here.main())?;
@@ -153,6 +158,15 @@ impl Worktrees {
         }
         self.conclude(managed, !is_halfway).map(|_| true)
     }
+}
+
+/// Those of `paths` in which `commit` differs from HEAD.
+fn also_changed(git: &Git, mut paths: Vec<RepoPath>, commit: &str) -> Vec<RepoPath> {
+    if !paths.is_empty() {
+        let changed: HashSet<_> = git.changed_between("HEAD", commit).into_iter().collect();
+        paths.retain(|path| changed.contains(path));
+    }
+    paths
 }
 
 fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {

@@ -189,9 +189,30 @@ fn a_checks_output_does_not_land_when_the_target_moves_and_is_saved_if_it_is_in_
     );
     repo.mflow("worktree land w --check sneak").ok().says("--from refs/mflow/saved/");
     assert_eq!(repo.sh("git diff --name-only HEAD~").stdout, "work\n");
-    assert_eq!(worktree.sh("git status --porcelain").stdout, "?? report\n");
+    assert_eq!(worktree.sh("git status --porcelain").stdout, "");
     let saved = "git show $(git for-each-ref --format='%(refname)' refs/mflow/saved):a.txt";
     assert_eq!(repo.sh(saved).stdout, format!("{ABC}check\n"));
+}
+
+#[test]
+fn a_check_never_passes_on_files_that_do_not_land() {
+    let repo = repo();
+    create(&repo, "w").write("work", "rough\n");
+    repo.write_script(repo.outside("bin/mend"), "grep neat work || ! echo neat >work");
+    let land = "mflow worktree land w --unsure leave --check mend";
+    repo.sh(land).exits(1);
+    repo.sh(land).exits(1);
+    assert!(!repo.has("work"));
+}
+
+#[test]
+fn a_conflict_that_an_autostash_left_does_not_land() {
+    let repo = repo();
+    let worktree = create(&repo, "w");
+    worktree.write("a.txt", "ours\n");
+    commit(&repo, "a.txt", "theirs\n");
+    worktree.sh("git rebase --autostash main").ok();
+    repo.mflow("worktree land w").exits(4).says("conflict");
 }
 
 #[test]

@@ -2,13 +2,13 @@
 //! `git checkout BRANCH -- FILE` does. That is the agent's change, like a copy.
 
 use mflow_platform::git::Reader;
-use mflow_protocol::{GitUse, Import, RepoPath, Result, Scope};
+use mflow_protocol::{FileHistory, GitUse, Import, RepoPath, Result, Scope};
 use mflow_text::{Content, merge};
 
 use super::Suspects;
-use crate::engine::Engine;
 use crate::engine::calls::CallKey;
 use crate::engine::observe::Transition;
+use crate::engine::{Engine, Revision};
 use crate::store::File;
 
 /// Whether the change is what the command's imports make of the file, or the first few of them.
@@ -60,8 +60,23 @@ fn covers(command: &GitUse, path: &RepoPath) -> bool {
 }
 
 impl Engine {
-    /// The one running command that brings in just this change.
+    /// The one running command that brings in just this change. A return to HEAD's version, or of
+    /// work that git had put aside, is nobody's edit.
     pub(super) fn importer_of(
+        &mut self,
+        file: &File,
+        step: &Transition,
+        suspects: &Suspects,
+        history: &FileHistory,
+    ) -> Result<Option<CallKey>> {
+        let Some(key) = self.only_importer(file, step, suspects) else { return Ok(None) };
+        let committed = self.host.committed(self.trees.root(file.tree), &file.path, Revision::HEAD);
+        let is_comeback =
+            self.comeback(history, step)?.is_some_and(|it| !it.reversal.undoes.is_empty());
+        Ok((committed != step.after && !is_comeback).then_some(key))
+    }
+
+    fn only_importer(
         &mut self,
         file: &File,
         step: &Transition,

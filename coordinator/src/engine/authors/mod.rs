@@ -146,13 +146,13 @@ impl Engine {
             Some((key, fit @ (Fit::Exact | Fit::Layout))) => {
                 return Ok((self.by_command(file, &key, fit), None));
             }
+            _ if let Some(key) = self.importer_of(file, step, suspects, history)? => {
+                return Ok((self.by_command(file, &key, Fit::Exact), None));
+            }
             _ if let Some(origin) =
                 self.by_git(file, step, found, suspects, history, returned.as_ref())? =>
             {
                 return Ok((origin, None));
-            }
-            _ if let Some(key) = self.importer_of(file, step, suspects) => {
-                return Ok((self.by_command(file, &key, Fit::Exact), None));
             }
             Some((key, fit)) if self.commands[&key].may_guess(file, step) => {
                 return Ok((self.by_command(file, &key, fit), Some(key)));

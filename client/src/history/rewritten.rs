@@ -1,12 +1,39 @@
-//! Finds work that was committed, and is uncommitted again because a reset took its commit back.
-//!
-//! Where a rebase or a checkout has rewritten the file in between, HEAD's blob marks no point in
-//! the file's history that lies before that work. So this goes by the lines.
+//! After a reset, an amend or a rebase, HEAD may lack an early change and have a later one, so no
+//! point in the file's history tells what is uncommitted. This goes by the lines.
 
 use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result};
 use mflow_text::{Content, merge, words};
 
 use super::{Load, Pending};
+
+/// Those of `pending` that a later change of git's took out of the file for good, with their commit.
+pub fn dropped(
+    history: &FileHistory,
+    pending: &[Pending],
+    load: Load<'_>,
+) -> Result<Vec<ChangeId>> {
+    let by_git: Vec<_> =
+        pending.iter().map(|it| &it.change).filter(|it| it.kind == ChangeKind::Git).collect();
+    let (Some(last), Some(latest)) = (history.changes.last(), by_git.last()) else {
+        return Ok(Vec::new());
+    };
+    let mut found = Vec::new();
+    for Pending { change, .. } in pending.iter().filter(|it| it.reverses.is_none()) {
+        if change.kind == ChangeKind::Git || change.id > latest.id {
+            continue;
+        }
+        let (without, with) = (load(change.before)?.with_lf(), load(change.after)?.with_lf());
+        let is_missing = |version| Ok(lacks(&load(version)?.with_lf(), &with, &without));
+        for rewrite in by_git.iter().filter(|it| it.id > change.id) {
+            if is_missing(last.after)? && is_missing(rewrite.after)? && !is_missing(rewrite.before)?
+            {
+                found.push(change.id);
+                break;
+            }
+        }
+    }
+    Ok(found)
+}
 
 /// The changes up to `through` that the file has and `committed` lacks, newest first.
 pub fn reopened<'a>(
@@ -51,14 +78,14 @@ pub fn reopened<'a>(
     Ok(found)
 }
 
-/// Whether `committed` has none of what `with` has gained over `without`.
-fn lacks(committed: &Content, with: &Content, without: &Content) -> bool {
-    let [has, all, fewer] = [committed, with, without].map(Content::line_counts);
+/// Whether `version` has none of what `with` has gained over `without`.
+fn lacks(version: &Content, with: &Content, without: &Content) -> bool {
+    let [has, all, fewer] = [version, with, without].map(Content::line_counts);
     let is_added =
         |line: &&&[u8]| all.get(**line) > fewer.get(**line) && words(line).next().is_some();
     let mut added = all.keys().filter(is_added).peekable();
     match added.peek() {
         Some(_) => added.all(|line| has.get(line) <= fewer.get(line)),
-        None => merge(with, committed, without).equals(committed),
+        None => merge(with, version, without).equals(version),
     }
 }
