@@ -1,4 +1,4 @@
-//! Every hook is a new process, whose time goes mostly into being loaded. These flags cut that.
+//! Every hook is a new process, whose time goes mostly into being loaded. This cuts that.
 
 use std::process::Command;
 
@@ -7,8 +7,6 @@ fn main() {
     if !std::env::var("TARGET").expect("cargo sets it").ends_with("-linux-gnu") {
         return;
     }
-    // A position-independent program must be relocated at each start.
-    println!("cargo::rustc-link-arg-bins=-no-pie");
     // With the unwinder linked in, there is one library less to load.
     let compiler = std::env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into());
     let found = Command::new(compiler).arg("-print-file-name=libgcc_eh.a").output();

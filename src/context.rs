@@ -1,7 +1,6 @@
 //! Everything that mflow takes from its environment. The libraries are handed the results.
 
 use std::env;
-use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +11,7 @@ use mflow_harness::Environment;
 use mflow_harness::install::Installer;
 use mflow_platform::files::failed;
 use mflow_platform::os;
+pub use mflow_platform::os::own_program as program;
 use mflow_protocol::{AgentId, Caller, Code, LeaseId, Result, text};
 use mflow_supervisor::turns::Supervisor;
 use mflow_supervisor::turns::control::Control;
@@ -21,33 +21,7 @@ pub const AGENT: &str = "MFLOW_AGENT";
 /// The locks of the enclosing `mflow lock -- COMMAND`s.
 pub const LEASES: &str = "MFLOW_LEASES";
 
-pub const LAUNCHER: Launcher = Launcher { program, environment: coordinator_environment };
-
-/// This program's file. If it was replaced while this ran, that is the new one.
-pub fn program() -> PathBuf {
-    let path = text::from_path(&env::current_exe().unwrap_or_else(|_| "mflow".into()));
-    text::to_path(path.trim_end_matches(" (deleted)"))
-}
-
-/// The coordinator and the supervisor outlive whoever starts them, so they get none of their keys.
-fn coordinator_environment() -> Vec<(OsString, OsString)> {
-    let is_needed = |name: &str| {
-        [
-            "PATH",
-            "HOME",
-            "TMPDIR",
-            "XDG_CONFIG_HOME",
-            "XDG_STATE_HOME",
-            "SSL_CERT_FILE",
-            "SSL_CERT_DIR",
-            "MFLOW_LOG",
-        ]
-        .contains(&name)
-            || name.starts_with("GIT_CONFIG")
-            || name.to_ascii_uppercase().ends_with("_PROXY")
-    };
-    env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)).collect()
-}
+pub const LAUNCHER: Launcher = Launcher::of(program);
 
 /// Its work goes on if whoever reads the output leaves, as `head` does.
 pub fn supervisor(worktree: &Worktree, jobs: usize) -> Result<Arc<Supervisor>> {

@@ -5,7 +5,6 @@ mod commands;
 mod context;
 mod dashboard;
 mod interactive;
-mod math;
 mod mcp;
 mod output;
 mod remote;
@@ -14,7 +13,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use mflow_harness::Harness;
+use mflow_harness::{Harness, program};
 use mflow_protocol::Error;
 
 use args::Cli;
@@ -24,7 +23,7 @@ fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     // Hooks run around every tool call, so they don't wait for the argument parser to be built.
     if let Some(harness) = hooked_harness(&words) {
-        return commands::hook::run(harness, None).into();
+        return program::run(harness, None, context::LAUNCHER).into();
     }
     if words.first().is_some_and(|verb| verb == "keeper") {
         return commands::background::keeper(words.len() > 1).into();
@@ -44,10 +43,7 @@ fn main() -> ExitCode {
 fn hooked_harness(words: &[OsString]) -> Option<Harness> {
     match words {
         [verb, harness] if verb == "hook" => harness.to_str()?.parse().ok(),
-        // Programs that load Claude Code's settings may not know of a hook's `args`.
-        [] if std::env::var_os("CLAUDE_PROJECT_DIR").is_some() && context::has_piped_input() => {
-            Some(Harness::Claude)
-        }
+        [] => program::implied_harness(),
         _ => None,
     }
 }

@@ -40,8 +40,8 @@ impl Samples {
 
     /// The hook as `activate` installs it for Claude Code. It must have nothing to say.
     pub fn hook(&mut self, name: &str, repo: &Scratch, payload: &Value) {
-        let mut command = repo.command(&repo.program);
-        command.args(["hook", "claude"]).env("CLAUDE_PID", std::process::id().to_string());
+        let mut command = repo.hook();
+        command.env("CLAUDE_PID", std::process::id().to_string());
         let answer = self.process(name, &mut command, payload.to_string().as_bytes());
         assert_eq!(String::from_utf8_lossy(&answer), "", "{name}");
     }

@@ -22,7 +22,32 @@ pub struct Launcher {
     pub environment: fn() -> Vec<(OsString, OsString)>,
 }
 
+/// The coordinator and the supervisor outlive whoever starts them, so they get none of their keys.
+fn variables_to_pass_on() -> Vec<(OsString, OsString)> {
+    const NEEDED: [&str; 8] = [
+        "PATH",
+        "HOME",
+        "TMPDIR",
+        "XDG_CONFIG_HOME",
+        "XDG_STATE_HOME",
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+        "MFLOW_LOG",
+    ];
+    let is_needed = |name: &str| {
+        NEEDED.contains(&name)
+            || name.starts_with("GIT_CONFIG")
+            || name.to_ascii_uppercase().ends_with("_PROXY")
+    };
+    std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)).collect()
+}
+
 impl Launcher {
+    /// What it starts gets those of this process's variables that it needs.
+    pub const fn of(program: fn() -> PathBuf) -> Self {
+        Self { program, environment: variables_to_pass_on }
+    }
+
     pub(super) fn connect(&self, worktree: &Worktree, deadline: Instant) -> Result<Connection> {
         if !worktree.state.is_active() {
             return Err(inactive(worktree));

@@ -1,9 +1,9 @@
 // Written by `mflow activate`, which will overwrite changes; `mflow remove` deletes it.
-// It passes tool calls to `mflow hook`. Every decision is made there.
+// It passes tool calls to mflow's hook. Every decision is made there.
 import { spawn } from "node:child_process";
 
 const PROGRAM = "mflow";
-const HARNESS = "opencode";
+const HOOK = ["mflow-hook", "opencode"];
 
 const WRITERS = new Set(["write", "edit", "multiedit", "apply_patch"]);
 const SESSION_EVENTS = new Set(["session.created", "session.idle", "session.deleted"]);
@@ -26,7 +26,7 @@ const isGuarded = (tool) =>
  */
 function runHook(payload, cwd) {
   return new Promise((resolve, reject) => {
-    const child = spawn(PROGRAM, ["hook", HARNESS], { cwd });
+    const child = spawn(HOOK[0], HOOK.slice(1), { cwd });
     let stdout = "";
     let stderr = "";
     child.stdout.setEncoding("utf8").on("data", (text) => (stdout += text));

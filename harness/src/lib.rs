@@ -7,6 +7,7 @@ pub mod install;
 pub mod intercept;
 mod kind;
 pub mod mcp;
+pub mod program;
 pub mod shell;
 
 pub use environment::Environment;

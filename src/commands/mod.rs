@@ -7,7 +7,6 @@ mod events;
 pub mod guided;
 mod health;
 mod history;
-pub mod hook;
 mod joining;
 mod locks;
 mod manual;
@@ -91,7 +90,9 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
 
         Command::Room(command) => in_room(&context, command, out),
 
-        Command::Hook { harness } => Ok(hook::run(harness, Some(context.cwd))),
+        Command::Hook { harness } => {
+            Ok(mflow_harness::program::run(harness, Some(context.cwd), crate::context::LAUNCHER))
+        }
         Command::Mcp => {
             let server = crate::mcp::Server {
                 name: context.name(),
@@ -103,10 +104,9 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
         }
         Command::Completions { shell } => manual::completions(shell, out),
         Command::Man { folder } => manual::pages(&context.cwd.join(folder), out),
-        Command::HookWorktrees => context
-            .installer()?
-            .install(&context.innermost().worktree, &Default::default())
-            .map(|_| 0),
+        Command::HookWorktrees => {
+            context.installer()?.refresh(&context.innermost().worktree).map(|_| 0)
+        }
         Command::Coordinator => Ok(background::coordinator(&context)),
     }
 }

@@ -140,10 +140,16 @@ impl Addition {
     /// The program that the hooks in `text` run, if all of these hooks are there.
     pub fn program_in(&self, path: &Path, text: &str) -> Result<Option<String>> {
         let (Self::Hooks(entries) | Self::VersionedHooks(entries)) = self else {
-            let quoted = text
-                .lines()
-                .find_map(|line| line.trim().strip_prefix("const PROGRAM = ")?.strip_suffix(';'));
-            return Ok(quoted.and_then(|quoted| serde_json::from_str(quoted).ok()));
+            let constant = |start| {
+                let value = text
+                    .lines()
+                    .find_map(|line| line.trim().strip_prefix(start)?.strip_suffix(';'));
+                serde_json::from_str::<Value>(value?).ok()
+            };
+            let hook = constant("const HOOK = ").map(|words| words[0].clone());
+            return Ok(hook
+                .or(constant("const PROGRAM = "))
+                .and_then(|it| Some(it.as_str()?.to_owned())));
         };
         let settings = parse_json(path, text)?.to_serde_value().unwrap_or_default();
         let program = |event: &String| {
@@ -170,10 +176,10 @@ pub fn handlers(entry: &Value) -> &[Value] {
     entry["hooks"].as_array().map_or(std::slice::from_ref(entry), Vec::as_slice)
 }
 
-/// The program, if this handler runs `mflow hook`.
+/// The program, if this handler runs `mflow-hook` or `mflow hook`.
 pub fn mflow_program(handler: &Value) -> Option<String> {
     let command = handler["command"].as_str().or(handler["bash"].as_str())?;
-    let words = match handler["args"].as_array() {
+    let words: Vec<_> = match handler["args"].as_array() {
         Some(args) => [command]
             .into_iter()
             .chain(args.iter().filter_map(Value::as_str))
@@ -181,11 +187,18 @@ pub fn mflow_program(handler: &Value) -> Option<String> {
             .collect(),
         None => shlex::split(command)?,
     };
-    let [program, verb, harness] = <[String; 3]>::try_from(words).ok()?;
-    (verb == "hook"
-        && harness.parse::<crate::Harness>().is_ok()
-        && program.rsplit('/').next()?.contains(NAME))
-    .then_some(program)
+    let (program, harness) = match &words[..] {
+        [program, harness] if Path::new(program).ends_with(crate::program::NAME) => {
+            (program, harness)
+        }
+        [program, verb, harness]
+            if verb == "hook" && program.rsplit('/').next()?.contains(NAME) =>
+        {
+            (program, harness)
+        }
+        _ => return None,
+    };
+    harness.parse::<crate::Harness>().is_ok().then(|| program.clone())
 }
 
 /// Removes mflow's handlers, but for entries that `keep` accepts, and whatever that leaves empty.

@@ -29,6 +29,8 @@ pub use trust::Trust;
 pub struct Installer {
     /// The path by which harnesses will run mflow.
     pub program: String,
+    /// The same for the small hook program, if that is installed beside it.
+    pub hook_program: Option<String>,
     pub home: Option<PathBuf>,
     pub codex_home: Option<PathBuf>,
     /// Where mflow notes what it changed in the user's own settings.
@@ -74,7 +76,10 @@ impl Installer {
                 .hint("move mflow to another folder")
         };
         let home = environment.home();
+        let beside = [program, real].map(|path| path.with_file_name(crate::program::NAME));
+        let hook_program = beside.iter().find(|path| path.is_file()).and_then(|path| path.to_str());
         Ok(Self {
+            hook_program: hook_program.map(str::to_owned),
             program: program.to_str().ok_or_else(not_text)?.to_owned(),
             codex_home: environment
                 .folder("CODEX_HOME")
@@ -109,11 +114,25 @@ impl Installer {
         }
     }
 
+    /// The words before the harness's name.
+    fn hook_command(&self, is_small: bool) -> Vec<&str> {
+        match &self.hook_program {
+            Some(program) if is_small => vec![program],
+            _ => vec![&self.program, "hook"],
+        }
+    }
+
     /// A file that git tracks is the team's, and no place for a path of this machine.
-    fn tasks(&self, harness: Harness, worktree: &Worktree, steps: &mut Vec<String>) -> Vec<Task> {
+    fn tasks(
+        &self,
+        harness: Harness,
+        worktree: &Worktree,
+        hook: &[&str],
+        steps: &mut Vec<String>,
+    ) -> Vec<Task> {
         let mut tasks = Vec::new();
         for Recipe { project, user, needs_user, addition } in
-            recipes::recipes(harness, &self.program)
+            recipes::recipes(harness, &self.program, hook)
         {
             let is_tracked = |name: RepoPath| {
                 worktree.top.join(project).exists()
@@ -125,7 +144,11 @@ impl Installer {
             let user =
                 user.filter(|_| needs_user || is_tracked).and_then(|file| self.user_path(file));
             if is_tracked && user.is_none() {
-                steps.push(format!("{harness}: {project} is tracked by git, so mflow's MCP server was left out; register `{} mcp` yourself if you want it", self.program));
+                steps.push(format!(
+                    "{harness}: {project} is tracked by git, so mflow's MCP server was left out; \
+                    register `{} mcp` yourself if you want it",
+                    self.program
+                ));
             }
             tasks.extend((!is_tracked).then(|| Task {
                 path: worktree.top.join(project),
@@ -140,6 +163,28 @@ impl Installer {
     /// Hooks `harnesses`, and those chosen earlier, in every worktree. If any settings file can't be
     /// parsed, none is written.
     pub fn install(&self, worktree: &Worktree, harnesses: &BTreeSet<Harness>) -> Result<Installed> {
+        self.put_hooks(worktree, harnesses, true)
+    }
+
+    /// Gives new worktrees the hooks. Those that run `mflow hook` stay so: nobody is there to
+    /// approve another command, and until then Codex would skip it.
+    pub fn refresh(&self, worktree: &Worktree) -> Result<Installed> {
+        let main = Worktree { top: worktree.main().to_owned(), ..worktree.clone() };
+        let runs_mflow = |harness| {
+            self.hooks_file(harness, &main)
+                .is_ok_and(|found| found.is_some_and(|it| it.1 == self.program))
+        };
+        let is_small = !self.chosen(worktree)?.into_iter().any(runs_mflow);
+        self.put_hooks(worktree, &BTreeSet::new(), is_small)
+    }
+
+    fn put_hooks(
+        &self,
+        worktree: &Worktree,
+        harnesses: &BTreeSet<Harness>,
+        is_small: bool,
+    ) -> Result<Installed> {
+        let hook = self.hook_command(is_small);
         let mut installed = Installed::default();
         worktree.state.create()?;
         let mut own = Ledger::open(worktree.state.path())?;
@@ -151,7 +196,9 @@ impl Installer {
             .iter()
             .flat_map(|harness| worktrees.iter().map(move |worktree| (*harness, worktree)));
         let mut tasks: Vec<_> = places
-            .flat_map(|(harness, worktree)| self.tasks(harness, worktree, &mut installed.steps))
+            .flat_map(|(harness, worktree)| {
+                self.tasks(harness, worktree, &hook, &mut installed.steps)
+            })
             .collect();
         let new_worktrees = new_worktrees::task(worktree, &own.harnesses, &self.program);
         tasks.extend(new_worktrees.map_err(|step| installed.steps.push(step)).ok().flatten());
@@ -213,7 +260,7 @@ impl Installer {
         worktree: &Worktree,
     ) -> Result<Option<(PathBuf, String)>> {
         let Recipe { project, user, addition, .. } =
-            recipes::recipes(harness, &self.program).remove(0);
+            recipes::recipes(harness, &self.program, &self.hook_command(true)).remove(0);
         // In a linked worktree, Claude Code also reads the main one's personal settings.
         let inherited = (harness == Harness::Claude).then(|| worktree.main().join(project));
         for path in [worktree.top.join(project)]

@@ -39,30 +39,23 @@ pub fn traces(harness: Harness) -> (&'static [&'static str], &'static str) {
     }
 }
 
-/// The one with the hooks comes first.
-pub fn recipes(harness: Harness, program: &str) -> Vec<Recipe> {
-    let command =
-        format!("{} hook {}", shlex::try_quote(program).unwrap_or_default(), harness.name());
+/// The one with the hooks comes first. They run the words of `hook`, with the harness's name.
+pub fn recipes(harness: Harness, program: &str, hook: &[&str]) -> Vec<Recipe> {
+    let words = [hook, &[harness.name()]].concat();
+    let command = shlex::try_join(words.iter().copied()).unwrap_or_default();
     let seconds = limits::HARNESS_TIMEOUT.as_secs();
     let server = || Addition::McpServer(json!({ "command": program, "args": ["mcp"] }));
     let recipe = |project, user, addition| Recipe { project, user, needs_user: false, addition };
-    let plugin =
-        |project| {
-            let source =
-                PLUGIN.replace("PROGRAM = \"mflow\"", &format!("PROGRAM = {}", json!(program)));
-            vec![recipe(
-                project,
-                None,
-                Addition::File(source.replace(
-                    "HARNESS = \"opencode\"",
-                    &format!("HARNESS = \"{}\"", harness.name()),
-                )),
-            )]
-        };
+    let plugin = |project| {
+        let source = PLUGIN
+            .replace(r#"PROGRAM = "mflow""#, &format!("PROGRAM = {}", json!(program)))
+            .replace(r#"HOOK = ["mflow-hook", "opencode"]"#, &format!("HOOK = {}", json!(words)));
+        vec![recipe(project, None, Addition::File(source))]
+    };
     match harness {
         Harness::Claude => {
             // With `args` the hook is run directly, which saves starting a shell.
-            let hook = json!({ "type": "command", "command": program, "args": ["hook", "claude"], "timeout": seconds });
+            let hook = json!({ "type": "command", "command": words[0], "args": words[1..], "timeout": seconds });
             let (writers, others) =
                 ("Write|Edit|MultiEdit|NotebookEdit", "Read|Bash|mcp__mflow__.*");
             let mut strict = hook.clone();

@@ -1,6 +1,14 @@
 //! This process, and the machine that it runs on.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use mflow_protocol::text;
+
+/// This program's file. If it was replaced while this ran, that is the new one.
+pub fn own_program() -> PathBuf {
+    let path = text::from_path(&std::env::current_exe().unwrap_or_else(|_| "mflow".into()));
+    text::to_path(path.trim_end_matches(" (deleted)"))
+}
 
 pub fn parent_pid() -> u32 {
     std::os::unix::process::parent_id()

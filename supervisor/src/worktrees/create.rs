@@ -149,7 +149,7 @@ impl Worktrees {
         let worktree = Worktree::at(top);
         let is_missing = |harness| !installer.coverage(harness, &worktree).installed;
         if installer.chosen(&worktree)?.into_iter().any(is_missing) {
-            installer.install(&worktree, &Default::default())?;
+            installer.refresh(&worktree)?;
         }
         Ok(())
     }

@@ -160,8 +160,8 @@ impl Agent {
     }
 
     fn start_hook(&self, payload: &Value) -> Running {
-        let mut command = self.scratch.command(&self.scratch.program);
-        command.args(["hook", "claude"]).envs(self.pid.map(|pid| ("CLAUDE_PID", pid.to_string())));
+        let mut command = self.scratch.hook();
+        command.envs(self.pid.map(|pid| ("CLAUDE_PID", pid.to_string())));
         Running::start(&mut command, payload.to_string().as_bytes())
     }
 

@@ -85,6 +85,14 @@ impl Scratch {
         self.link_program(name, &found.unwrap_or_else(|| panic!("the tests need {name}")));
     }
 
+    /// Claude Code's hook, as `activate` installs it.
+    pub fn hook(&self) -> Command {
+        let small = self.program.with_file_name("mflow-hook");
+        let mut command = self.command(if small.exists() { &small } else { &self.program });
+        command.args((!small.exists()).then_some("hook")).arg("claude");
+        command
+    }
+
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command

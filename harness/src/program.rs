@@ -1,22 +1,35 @@
-//! `mflow hook`.
+//! The whole life of a hook's process: its variables, its payload and its answer.
 
-use std::io::Write;
+use std::env;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use mflow_harness::Harness;
-use mflow_harness::intercept::{self, Answer, Surroundings};
+use mflow_client::Launcher;
 use mflow_platform::files::read_bounded;
 use mflow_protocol::{Code, Error, limits};
 
-use crate::context::{LAUNCHER, folder_in};
+use crate::Harness;
+use crate::intercept::{self, Answer, Surroundings};
 
-pub fn run(harness: Harness, cwd: Option<PathBuf>) -> u8 {
+/// The file name of the program that does nothing else.
+pub const NAME: &str = "mflow-hook";
+
+/// Programs that load Claude Code's settings may not know of a hook's `args`, and pass none.
+pub fn implied_harness() -> Option<Harness> {
+    let is_claudes = env::var_os("CLAUDE_PROJECT_DIR").is_some() && !std::io::stdin().is_terminal();
+    is_claudes.then_some(Harness::Claude)
+}
+
+/// Returns the exit status.
+pub fn run(harness: Harness, cwd: Option<PathBuf>, launcher: Launcher) -> u8 {
+    let folder_in =
+        |variable| env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
     let surroundings = Surroundings {
-        cwd: cwd.or_else(|| std::env::current_dir().ok()).unwrap_or_else(|| "/".into()),
+        cwd: cwd.or_else(|| env::current_dir().ok()).unwrap_or_else(|| "/".into()),
         home: folder_in("HOME"),
         claude_project: folder_in("CLAUDE_PROJECT_DIR"),
-        claude_pid: std::env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()),
-        launcher: LAUNCHER,
+        claude_pid: env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()),
+        launcher,
     };
     let payload = read_bounded(std::io::stdin().lock(), limits::PAYLOAD_BYTES);
     let payload = payload.unwrap_or_else(|error| {
