@@ -17,7 +17,11 @@ use mflow_harness::{Harness, program};
 use mflow_protocol::Error;
 
 use args::Cli;
+use commands::FrontEnds;
 use output::Output;
+
+const FRONT_ENDS: FrontEnds =
+    FrontEnds { interactive: interactive::run, dashboard: dashboard::run, remote: remote::run };
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
@@ -33,8 +37,9 @@ fn main() -> ExitCode {
         Err(error) => return refuse_arguments(&error, &words).into(),
     };
     let mut output = Output::new(cli.wants_json());
-    let done =
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| commands::run(cli, &mut output)));
+    let done = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        commands::run(cli, &FRONT_ENDS, &mut output)
+    }));
     let done =
         done.unwrap_or_else(|_| Err(Error::new(mflow_protocol::Code::Internal, "mflow panicked")));
     done.unwrap_or_else(|error| output.fail(&error, serde_json::json!({}))).into()

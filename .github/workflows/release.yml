@@ -19,10 +19,12 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup update stable && cargo build --locked --release
-      - run: .ci/package target/release/mflow dist
+      - run: rustup update stable && cargo build --locked --profile dist
+      - if: runner.os == 'Linux'
+        run: cargo rustc --locked --profile dist --bin mflow-hook -- -C target-feature=+crt-static
+      - run: .ci/package target/dist/mflow dist
       - name: Check that the tag names this version
-        run: test "mflow ${GITHUB_REF_NAME#v}" = "$(target/release/mflow --version)"
+        run: test "mflow ${GITHUB_REF_NAME#v}" = "$(target/dist/mflow --version)"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.os }}

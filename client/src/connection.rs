@@ -28,7 +28,8 @@ fn time_left(deadline: Instant) -> Duration {
 }
 
 pub fn silent() -> Error {
-    Error::unavailable("the coordinator doesn't answer").hint("run `mflow doctor`")
+    Error::unavailable("the coordinator doesn't answer")
+        .hint("run `mflow stop`, which ends it; the next call starts another, with the same leases")
 }
 
 impl Connection {

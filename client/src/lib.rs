@@ -7,6 +7,7 @@ mod commands;
 mod connection;
 pub mod history;
 mod hold;
+pub mod holder;
 mod launch;
 mod patch;
 pub mod record;

@@ -11,6 +11,7 @@ use mflow_protocol::{
 };
 
 use crate::connection::{Connection, frame};
+use crate::holder;
 use crate::launch::{self, Launcher};
 use crate::worktree::Worktree;
 
@@ -74,12 +75,20 @@ impl Client {
 
     /// Says whether one was running. Leases and history stay in the store.
     pub fn stop(&mut self) -> Result<bool> {
-        let deadline = Some(Instant::now() + Duration::from_secs(10));
-        let Some(mut connection) = self.is_running().then(|| self.connection.take()).flatten()
+        let (deadline, state) = (Instant::now() + Duration::from_secs(10), &self.worktree.state);
+        let Some(mut connection) =
+            self.connection.take().or_else(|| Connection::open(state, deadline))
         else {
-            return Ok(false);
+            return Ok(holder::end(state));
         };
-        connection.exchange(&frame(&Request::Stop), deadline)?;
+        if let Err(silence) = connection.exchange(&frame(&Request::Stop), Some(deadline)) {
+            return if holder::end(state) {
+                Ok(true)
+            } else {
+                Err(silence
+                    .hint("end the process `mflow coordinator`, which may be in another container"))
+            };
+        }
         launch::await_exit(&self.worktree.state, Instant::now() + limits::PATIENCE).map(|()| true)
     }
 

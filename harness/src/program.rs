@@ -11,9 +11,6 @@ use mflow_protocol::{Code, Error, limits};
 use crate::Harness;
 use crate::intercept::{self, Answer, Surroundings};
 
-/// The file name of the program that does nothing else.
-pub const NAME: &str = "mflow-hook";
-
 /// Programs that load Claude Code's settings may not know of a hook's `args`, and pass none.
 pub fn implied_harness() -> Option<Harness> {
     let is_claudes = env::var_os("CLAUDE_PROJECT_DIR").is_some() && !std::io::stdin().is_terminal();

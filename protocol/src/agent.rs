@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, LeaseId, Result, limits, text};
+use crate::{Error, Result, limits, text};
 
 /// A holder of leases and author of edits: `HARNESS:SESSION[/SUBAGENT]`, or any chosen name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -138,16 +138,6 @@ impl Agent {
             may_run_twice: false,
         }
     }
-}
-
-/// What holds for an agent, its subagents, and the agents of a harness that it runs.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charge {
-    /// Its claims, which admit their edits and can't end while they wait.
-    pub claims: Vec<LeaseId>,
-    pub read_only: bool,
-    /// The process that the harness runs under.
-    pub pid: Option<u32>,
 }
 
 /// Who runs a command.

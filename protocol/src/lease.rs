@@ -167,3 +167,13 @@ pub struct LeaseInfo {
     /// The room doesn't vouch for it now.
     pub unconfirmed: bool,
 }
+
+/// What holds for an agent, its subagents, and the agents of a harness that it runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charge {
+    /// Its claims, which admit their edits and can't end while they wait.
+    pub claims: Vec<LeaseId>,
+    pub read_only: bool,
+    /// The process that the harness runs under.
+    pub pid: Option<u32>,
+}

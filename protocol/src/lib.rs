@@ -5,8 +5,10 @@
 mod agent;
 mod call;
 mod command;
+mod edit;
 mod error;
 mod event;
+mod git;
 mod glob;
 mod history;
 mod journal;
@@ -20,21 +22,20 @@ mod status;
 pub mod text;
 pub mod time;
 
-pub use agent::{Agent, AgentId, Caller, Charge};
-pub use call::{
-    Call, CallEnd, GitUse, Hunk, HunkLine, Import, Intent, Lines, Milestone, Outcome, Replacement,
-    Seen, Sweep, SweepEffect, Target, Verdict,
-};
+pub use agent::{Agent, AgentId, Caller};
+pub use call::{Call, CallEnd, Intent, Lines, Milestone, Outcome, Seen, Target, Verdict};
 pub use command::{Dialect, Shell, Way, Writing};
+pub use edit::{Hunk, HunkLine, Replacement};
 pub use error::{Code, Error, Result};
 pub use event::{Event, EventData, EventId, EventKind};
+pub use git::{GitUse, Import, Sweep, SweepEffect};
 pub use glob::Glob;
 pub use history::{FileHistory, Move, Receipt, Revert, Selected, Unsure};
 pub use journal::{
     Applied, BlameLine, Change, ChangeId, ChangeKind, FileDiff, FilePatch, Hash, Reversal,
     Selection, Version, hex_version,
 };
-pub use lease::{Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
+pub use lease::{Ask, Charge, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
 pub use path::{Key, RepoPath, Root, SETTINGS};
 pub use request::{FromReply, Greeting, Reply, Request, Rewrite, Side, SyncCommand};
 pub use scope::{Place, Scope, Shape};

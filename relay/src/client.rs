@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ed25519_dalek::{Signer, SigningKey};
+use futures::future::BoxFuture;
 use futures::{SinkExt, StreamExt};
 use mflow_protocol::{Code, Error, Result, text};
 
@@ -101,13 +102,16 @@ impl Access {
         })
     }
 
-    pub async fn connect(&self) -> Result<Wire> {
-        match &self.address {
-            Address::WebSocket(url) => websocket::connect(url, self.authority.as_deref()).await,
-            Address::P2p(address) => p2p::connect(Some(address)).await,
-            Address::Mdns => p2p::connect(None).await,
-        }
-        .map_err(|error| self.unreachable(&error))
+    /// Boxed, so that the transports are compiled here, and not again in each crate that awaits this.
+    pub fn connect(&self) -> BoxFuture<'_, Result<Wire>> {
+        Box::pin(async move {
+            match &self.address {
+                Address::WebSocket(url) => websocket::connect(url, self.authority.as_deref()).await,
+                Address::P2p(address) => p2p::connect(Some(address)).await,
+                Address::Mdns => p2p::connect(None).await,
+            }
+            .map_err(|error| self.unreachable(&error))
+        })
     }
 
     pub fn unreachable(&self, why: &dyn fmt::Display) -> Error {

@@ -18,16 +18,22 @@ mod sync;
 
 use mflow_protocol::{Error, LeaseKind, Result, Side};
 
-use crate::args::{Cli, Command, RoomCommand};
+use crate::args::{Cli, Command, Conversation, RemoteFlags, RoomCommand};
 use crate::context::{Context, LAUNCHER};
 use crate::output::Output;
-use crate::{dashboard, interactive, remote};
 
-pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
+/// The front ends run commands themselves, so they are passed in, and not imported here.
+pub struct FrontEnds {
+    pub interactive: fn(&Context, &Conversation, &mut Output) -> Result<u8>,
+    pub dashboard: fn(&Context, &str, &mut Output) -> Result<u8>,
+    pub remote: fn(&Context, &RemoteFlags, &mut Output) -> Result<u8>,
+}
+
+pub fn run(cli: Cli, front_ends: &FrontEnds, out: &mut Output) -> Result<u8> {
     let context =
         Context::new(cli.folder.as_deref(), cli.caller)?.in_worktree(cli.worktree.as_deref())?;
     let command = match cli.command {
-        None => return interactive::run(&context, &cli.conversation, out),
+        None => return (front_ends.interactive)(&context, &cli.conversation, out),
         Some(_) if cli.conversation.is_given()? => {
             return Err(Error::usage("options before the command are for the interactive agent")
                 .hint("put them after the command"));
@@ -48,9 +54,9 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
             setup::start(&context, joining::by_flags(&context, &room, out)?, out)
         }
         Command::Stop => setup::stop(&context, out),
-        Command::Status { watch: true } => dashboard::run(&context, "Overview", out),
-        Command::Tree => dashboard::run(&context, "Agents", out),
-        Command::Remote(flags) => remote::run(&context, &flags, out),
+        Command::Status { watch: true } => (front_ends.dashboard)(&context, "Overview", out),
+        Command::Tree => (front_ends.dashboard)(&context, "Agents", out),
+        Command::Remote(flags) => (front_ends.remote)(&context, &flags, out),
         Command::Status { watch: false } => status::status(&context, out),
         Command::Doctor => status::doctor(&context, out),
 
@@ -91,7 +97,7 @@ pub fn run(cli: Cli, out: &mut Output) -> Result<u8> {
         Command::Room(command) => in_room(&context, command, out),
 
         Command::Hook { harness } => {
-            Ok(mflow_harness::program::run(harness, Some(context.cwd), crate::context::LAUNCHER))
+            Ok(mflow_harness::program::run(harness, Some(context.cwd), LAUNCHER))
         }
         Command::Mcp => {
             let server = crate::mcp::Server {

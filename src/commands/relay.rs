@@ -117,7 +117,8 @@ pub fn run(context: &Context, flags: &RelayFlags, out: &mut Output) -> Result<u8
                 Some(url) => etcd(url).await?,
                 None => Box::new(Sqlite::open(&folder.join("rooms.sqlite"))?),
             };
-            let stop = os::any_signal(&[Signal::TERM, Signal::INT])?;
+            let mut signals = os::Signals::catch(&[Signal::TERM, Signal::INT])?;
+            let stop = signals.next();
             let announce = |address: String| {
                 Output::new(is_json).progress(
                     "relay.listening",

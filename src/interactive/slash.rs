@@ -100,6 +100,7 @@ impl Chat<'_> {
         match Cli::try_parse_from(["mflow"].into_iter().chain(words)) {
             Ok(cli) => crate::commands::run(
                 Cli { folder: Some(self.session.folder.to_path()), ..cli },
+                &crate::FRONT_ENDS,
                 self.out,
             )
             .map(drop),

@@ -174,3 +174,24 @@ fn a_number_that_the_store_cannot_hold_fails_only_its_own_request() {
     repo.mflow(&format!("events --since evt_{}", u64::MAX)).exits(2).says("too large");
     assert_eq!(repo.coordinator_pid(), pid);
 }
+
+#[test]
+fn a_coordinator_whose_socket_is_deleted_makes_way_and_its_leases_stay() {
+    let repo = crate::repo();
+    repo.mflow("claim a.txt --as lead").ok();
+    let first = repo.coordinator_pid();
+    repo.sh("rm \"$(cat .git/mflow/address)\"").ok();
+    repo.mflow("locks").ok().says("lead");
+    assert_ne!(repo.coordinator_pid(), first);
+}
+
+#[test]
+fn stop_ends_a_coordinator_that_hangs() {
+    let repo = crate::repo();
+    repo.mflow("claim a.txt --as lead").ok();
+    let hung = repo.coordinator_pid();
+    mflow_testkit::signal(hung, mflow_testkit::Signal::STOP);
+    repo.mflow("stop").ok();
+    mflow_testkit::await_exit(hung);
+    repo.mflow("locks").ok().says("lead");
+}

@@ -160,6 +160,27 @@ fn status_says_per_worktree_whether_hooks_are_installed_and_seen() {
 }
 
 #[test]
+fn only_activate_moves_hooks_to_the_small_program() {
+    let (repo, files) = (fresh(), [CLAUDE, ".codex/hooks.json", ".opencode/plugins/mflow.js"]);
+    let (before, small) =
+        (snapshot(&repo), || files.map(|it| repo.read(it).contains("/mflow-hook")));
+    repo.sh(&format!("mkdir ../alone && cp {MFLOW} ../alone")).ok();
+    let mflow = |words: &str| repo.sh(&format!("../alone/mflow {words}")).ok();
+    mflow("activate --harness claude,codex,opencode");
+    repo.sh(&format!("cp {MFLOW}-hook ../alone")).ok();
+    mflow("hook-worktrees");
+    assert_eq!(small(), [false; 3]);
+    mflow("activate");
+    assert_eq!(small(), [true; 3]);
+    assert!(!repo.read(CLAUDE).contains(r#""hook""#), "the old hooks are still there");
+    repo.sh("rm ../alone/mflow-hook; ../alone/mflow doctor")
+        .exits(3)
+        .says("mflow-hook, which is gone");
+    mflow("remove");
+    assert_eq!(snapshot(&repo), before);
+}
+
+#[test]
 fn while_mflow_is_off_hooks_pass_and_nothing_starts() {
     let repo = fresh().activated();
     repo.mflow("deactivate").ok();

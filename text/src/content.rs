@@ -6,6 +6,11 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use mflow_protocol::{Hash, Version};
 
+/// Each with its line end.
+pub fn lines(text: &[u8]) -> Vec<&[u8]> {
+    text.lines_with_terminator().collect()
+}
+
 /// A version of a file on disk, and its bytes where they are known and small enough to hold.
 #[derive(Clone, Debug)]
 pub struct Content {
@@ -76,7 +81,7 @@ impl Content {
 
     /// Empty unless it is text.
     pub fn lines(&self) -> Vec<&[u8]> {
-        super::lines(self.text().unwrap_or_default())
+        lines(self.text().unwrap_or_default())
     }
 
     pub fn line_set(&self) -> HashSet<&[u8]> {

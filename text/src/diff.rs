@@ -3,11 +3,10 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use bstr::ByteSlice;
 use imara_diff::{Algorithm, Diff, InternedInput};
 use mflow_protocol::{RepoPath, text};
 
-use super::Content;
+use super::{Content, lines};
 
 const CONTEXT: usize = 3;
 
@@ -16,11 +15,6 @@ const CONTEXT: usize = 3;
 pub struct Hunk {
     pub before: Range<usize>,
     pub after: Range<usize>,
-}
-
-/// Each with its line end.
-pub fn lines(text: &[u8]) -> Vec<&[u8]> {
-    text.lines_with_terminator().collect()
 }
 
 pub fn hunks(before: &[&[u8]], after: &[&[u8]]) -> Vec<Hunk> {

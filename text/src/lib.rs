@@ -10,7 +10,7 @@ pub mod patch;
 pub mod sed;
 
 pub use anchor::{HunkError, Matching, Miss, apply_hunks, apply_replacements, styled_like};
-pub use content::Content;
-pub use diff::{Hunk, file_diff, hunks, is_similar, lines, skeleton, unified, words};
+pub use content::{Content, lines};
+pub use diff::{Hunk, file_diff, hunks, is_similar, skeleton, unified, words};
 pub use merge::{Conflict, Merged, merge, merge_text};
 pub use neighbours::{merge_apart, merge_neighbours};

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
+use mflow_client::holder;
 use mflow_client::worktree::{COORDINATOR, COORDINATOR_LOCK, COORDINATOR_LOG, StateDir, Worktree};
 use mflow_platform::files::{Stamp, changed_at, failed, inode};
 use mflow_platform::os::{self, Process, Signal};
@@ -52,6 +53,10 @@ enum Input {
 /// Serves until it is stopped, idle or superseded. `ready` is called once clients can connect.
 pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
     let state = &options.worktree.state;
+    // This one was started because none answered. A cleaner may have deleted the socket.
+    if let Some(process) = holder::find(state) {
+        os::signal(process, holder::CHECK_SOCKET);
+    }
     let mut lock = mflow_client::open_lock(state, COORDINATOR_LOCK)?;
     let _held =
         lock.write().map_err(|error| failed(Code::Unavailable, "lock", state.path(), &error))?;
@@ -224,7 +229,9 @@ impl<'a> Daemon<'a> {
         const BATCH: usize = 256;
         /// How long a change that nobody waits to hear of may wait for a commit to share.
         const UNHEARD: Duration = Duration::from_millis(5);
-        let mut terminate = std::pin::pin!(os::any_signal(&[Signal::TERM])?);
+        let mut terminate = os::Signals::catch(&[Signal::TERM])?;
+        let mut check_socket = os::Signals::catch(&[holder::CHECK_SOCKET])?;
+        holder::record(&self.options.worktree.state)?;
         let mut timer = std::pin::pin!(tokio::time::sleep(limits::IDLE_EXIT));
         let (mut work_at, mut last_input): (Option<Instant>, _) = (None, Instant::now());
         let mut batch = Vec::new();
@@ -232,7 +239,10 @@ impl<'a> Daemon<'a> {
             let mut commit_at = None;
             tokio::select! {
                 biased;
-                () = &mut terminate => self.stop("it was sent SIGTERM"),
+                () = terminate.next() => self.stop("it was sent SIGTERM"),
+                () = check_socket.next() => if socket.is_gone() {
+                    self.stop("its socket is gone");
+                },
                 () = &mut timer => {
                     if work_at.is_some_and(|due| due <= Instant::now()) {
                         self.check_surroundings();

@@ -188,7 +188,7 @@ pub fn mflow_program(handler: &Value) -> Option<String> {
         None => shlex::split(command)?,
     };
     let (program, harness) = match &words[..] {
-        [program, harness] if Path::new(program).ends_with(crate::program::NAME) => {
+        [program, harness] if Path::new(program).ends_with(super::HOOK_PROGRAM) => {
             (program, harness)
         }
         [program, verb, harness]

@@ -25,6 +25,8 @@ pub use recipes::has_other_after_hooks;
 use recipes::{Recipe, UserFile};
 pub use trust::Trust;
 
+const HOOK_PROGRAM: &str = "mflow-hook";
+
 /// The user's side of things.
 pub struct Installer {
     /// The path by which harnesses will run mflow.
@@ -76,7 +78,7 @@ impl Installer {
                 .hint("move mflow to another folder")
         };
         let home = environment.home();
-        let beside = [program, real].map(|path| path.with_file_name(crate::program::NAME));
+        let beside = [program, real].map(|path| path.with_file_name(HOOK_PROGRAM));
         let hook_program = beside.iter().find(|path| path.is_file()).and_then(|path| path.to_str());
         Ok(Self {
             hook_program: hook_program.map(str::to_owned),

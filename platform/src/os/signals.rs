@@ -42,20 +42,29 @@ impl ChildSignals {
     }
 }
 
-/// Catches `signals` from now on, and ends with the first of them.
+/// Some signals, which from now on are caught.
 #[cfg(feature = "tokio")]
-pub fn any_signal(signals: &[Signal]) -> mflow_protocol::Result<impl Future<Output = ()> + use<>> {
-    use std::task::Poll;
+pub struct Signals(Vec<tokio::signal::unix::Signal>);
 
-    use tokio::signal::unix::{SignalKind, signal};
+#[cfg(feature = "tokio")]
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> mflow_protocol::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
 
-    let listen = |it: &Signal| signal(SignalKind::from_raw(it.as_raw()));
-    let mut streams =
-        signals.iter().map(listen).collect::<io::Result<Vec<_>>>().map_err(|error| {
+        let streams = signals.iter().map(|it| signal(SignalKind::from_raw(it.as_raw())));
+        streams.collect::<io::Result<_>>().map(Self).map_err(|error| {
             mflow_protocol::Error::unavailable(format!("can't listen for signals: {error}"))
-        })?;
-    Ok(std::future::poll_fn(move |context| {
-        let has_come = streams.iter_mut().any(|stream| stream.poll_recv(context).is_ready());
-        if has_come { Poll::Ready(()) } else { Poll::Pending }
-    }))
+        })
+    }
+
+    /// Waits for the next of them.
+    pub async fn next(&mut self) {
+        use std::task::Poll;
+
+        std::future::poll_fn(|context| {
+            let has_come = self.0.iter_mut().any(|stream| stream.poll_recv(context).is_ready());
+            if has_come { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
 }

@@ -61,6 +61,11 @@ impl Listener {
         Ok(self.listener.accept().await?.0)
     }
 
+    /// Whether its file has been deleted or replaced, so that nobody can connect.
+    pub fn is_gone(&self) -> bool {
+        inode(&self.path) != self.inode
+    }
+
     fn bind_shared(path: &Path) -> io::Result<Self> {
         let folder = path.parent().unwrap_or(path);
         create_private_folder(folder)?;
@@ -81,7 +86,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // A new repository at the same path has a socket of its own. One that is left is harmless.
-        if inode(&self.path) == self.inode {
+        if !self.is_gone() {
             let _ = fs::remove_file(&self.path);
         }
     }

@@ -69,7 +69,7 @@ pub async fn run(
     options: Options,
     store: Box<dyn Store>,
     stop: impl Future<Output = ()>,
-    announce: impl Fn(String),
+    announce: impl Fn(String) + Sync,
 ) -> Result<()> {
     options.check()?;
     let shared = Arc::new(Shared {
@@ -107,7 +107,7 @@ pub async fn run(
     };
     announce(url);
 
-    let mut peers = std::pin::pin!(peers::serve(&options, &shared, &announce));
+    let mut peers = peers::serve(&options, &shared, &announce);
     tokio::select! {
         failed = &mut peers => return failed,
         () = stop => {}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use libp2p::identity::Keypair;
 use libp2p::swarm::SwarmEvent;
@@ -13,11 +14,19 @@ use mflow_protocol::{Error, Result};
 use super::{Options, Shared, session};
 use crate::transport::p2p;
 
-/// Returns only if it fails.
-pub async fn serve(
+/// Returns only if it fails. Boxed, so that libp2p is compiled here, and not again in the caller's crate.
+pub fn serve<'a>(
+    options: &'a Options,
+    shared: &'a Arc<Shared>,
+    announce: &'a (dyn Fn(String) + Sync),
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(listen(options, shared, announce))
+}
+
+async fn listen(
     options: &Options,
     shared: &Arc<Shared>,
-    announce: &impl Fn(String),
+    announce: &(dyn Fn(String) + Sync),
 ) -> Result<()> {
     const RETRY: Duration = Duration::from_secs(1);
     if options.p2p.is_empty() {

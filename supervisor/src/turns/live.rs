@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use mflow_agent::budget::{Budget, Limits};
 use mflow_agent::permissions::Profile;
 use mflow_agent::provider::Delta;
@@ -187,10 +188,10 @@ impl Live {
     }
 
     /// Has the session's driver answer its latest message.
-    pub async fn respond(self: &Arc<Self>) -> Result<()> {
+    pub fn respond(self: &Arc<Self>) -> BoxFuture<'_, Result<()>> {
         match self.setup.driver().harness() {
-            Some(harness) => drivers::respond(harness, self).await,
-            None => self.respond_builtin().await,
+            Some(harness) => Box::pin(drivers::respond(harness, self)),
+            None => Box::pin(self.respond_builtin()),
         }
     }
 

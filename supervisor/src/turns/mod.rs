@@ -136,11 +136,11 @@ impl Supervisor {
     /// Runs `work` to its end. A signal stops every session, which `work` then sees.
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         block_on(async {
-            let signal = os::any_signal(&[Signal::INT, Signal::TERM, Signal::HUP])?;
+            let mut signals = os::Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?;
             let mut work = std::pin::pin!(work);
             tokio::select! {
                 done = &mut work => return Ok(done),
-                () = signal => {}
+                () = signals.next() => {}
             }
             self.stop.because(cancelled());
             Ok(work.await)

@@ -37,6 +37,16 @@ fn try_every_way_to_write(model: &mut Turn) {
 }
 
 #[test]
+fn a_command_is_judged_by_what_it_runs_and_not_by_its_arguments() {
+    let studio = studio(&[("a.js", "fetch(url)\n")]);
+    studio.run("--read-only", |model| {
+        assert_has(&model.shell("grep fetch a.js"), "fetch(url)");
+        assert_has(&model.shell("git fetch"), "denied");
+        assert_has(&model.shell("env mkdir new"), "denied");
+    });
+}
+
+#[test]
 fn a_session_that_may_not_write_and_its_children_cannot_by_any_tool() {
     for flags in ["--read-only --mode auto", "--profile review --mode auto", "--mode plan"] {
         let studio = studio(&[("a", "a\n"), ("script.sh", "echo x > a; touch new\n")]);
