@@ -32,9 +32,12 @@ impl Live {
                 Some(name) => {
                     // The agent is idle while a check runs, so what changes then is not its work.
                     let (is_for_agent, unsure) = (retries > 0, Some(Unsure::Leave));
-                    land(self, &Landing { name, message, checks, is_for_agent, unsure })
-                        .await?
-                        .err()
+                    land(
+                        self,
+                        &Landing { name, message, checks, is_for_agent, unsure, is_by_hand: false },
+                    )
+                    .await?
+                    .err()
                 }
                 None => self.check(checks).await?,
             };

@@ -255,3 +255,70 @@ fn a_commit_resolves_no_conflict_and_names_what_it_cannot_take() {
     repo.sh("git rm -q --cached src/app.rs").ok();
     repo.mflow("commit --agent claude:a -m a --path new").ok().says("removal of src/app.rs");
 }
+
+#[test]
+fn a_commit_leaves_nothing_staged_that_its_agent_has_gone_beyond() {
+    for script in [
+        &["git mv a.txt b.txt", "echo shim >a.txt"][..],
+        &[
+            "echo debug >>a.txt",
+            "echo x >new",
+            "git add -A",
+            "mv new newer",
+            "sed -i /debug/d a.txt",
+        ],
+        &[
+            "echo debug >>a.txt",
+            "git add -A",
+            "mflow undo --as claude:a",
+            "sed -i s/two/TWO/ a.txt",
+        ],
+    ] {
+        let repo = repo();
+        repo.agent("a").read("a.txt");
+        script.iter().for_each(|command| drop(repo.agent("a").bash(command)));
+        let commit = repo.mflow("commit --agent claude:a -m a").ok();
+        assert!(!commit.stdout.contains("Left out"), "{commit:?}");
+        assert_eq!(repo.sh("git status -s").stdout, "", "{script:?}");
+    }
+}
+
+#[test]
+fn a_staged_mode_outlasts_a_commit_and_an_undo_says_what_stays_staged() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO");
+    repo.sh("chmod +x a.txt && git add a.txt").ok();
+    repo.mflow("commit --agent claude:a -m a").ok();
+    repo.sh("git ls-files -s a.txt").says("100755");
+    repo.agent("a").bash("git mv src/app.rs src/main.rs");
+    repo.mflow("undo --agent claude:a").ok().says("staged of src/app.rs, src/main.rs");
+}
+
+#[test]
+fn a_path_stands_for_its_earlier_names_and_for_both_halves_of_a_move() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO");
+    repo.agent("a").write("src/new.rs", "new\n");
+    repo.sh("git mv a.txt b.txt && git mv src lib && git commit -qm move").ok();
+    repo.mflow("commit --agent claude:a -m a --path b.txt --path lib").ok();
+    assert_eq!(repo.sh("git status -s").stdout, "");
+
+    repo.agent("b").edit("b.txt", "nine", "NINE");
+    repo.agent("a").read("b.txt");
+    repo.agent("a").bash("mv b.txt c.txt").passed();
+    repo.mflow("undo --agent claude:a --path c.txt").ok();
+    assert_eq!((repo.read("b.txt"), repo.has("c.txt")), (abc_with(&["two", "nine"]), false));
+}
+
+#[test]
+fn a_change_that_a_person_takes_back_is_not_committed_until_it_returns() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "one", "ONE");
+    repo.agent("a").edit("a.txt", "nine", "NINE");
+    repo.sh("printf 'y\\nn\\n' | git stash -p").ok();
+    repo.mflow("commit --agent claude:a -m kept").ok();
+    assert_eq!(committed(&repo), abc_with(&["nine"]));
+    repo.sh("git stash pop").ok();
+    repo.mflow("commit --agent claude:a -m rest").ok();
+    assert_eq!(committed(&repo), abc_with(&["one", "nine"]));
+}

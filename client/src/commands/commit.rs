@@ -3,7 +3,7 @@
 //! The commit is built in an index of its own on the current HEAD, and the branch moves only if it
 //! is still there. The worktree is never touched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mflow_platform::git::{Committed, Entry, Git, Uncommitted};
@@ -50,7 +50,7 @@ impl CommitRequest {
 }
 
 /// `git rm --cached` changes no file, so it is no change of anyone's.
-fn untracked_by_hand(git: &Git, commit: &str) -> Option<String> {
+fn untracked_by_hand(git: &Git, commit: &str, picked: &[Picked]) -> Option<String> {
     let words = [
         "diff-index",
         "--cached",
@@ -62,10 +62,13 @@ fn untracked_by_hand(git: &Git, commit: &str) -> Option<String> {
         "--",
     ];
     let mut paths = git.paths(words).ok()?;
-    paths.retain(|path| git.top().join(path.to_path()).is_file());
+    let recreated: BTreeSet<_> =
+        picked.iter().filter(|it| it.passed.contains(&None)).map(|it| &it.path).collect();
+    paths.retain(|path| git.top().join(path.to_path()).is_file() && !recreated.contains(path));
     (!paths.is_empty()).then(|| {
         format!(
-            "Left out: the staged removal of {}, which is still on disk. `git commit` takes that.",
+            "Left out: the staged removal of {}, which is still on disk. If that is meant, \
+            `git commit` takes it; if not, `git reset -- FILE` drops it.",
             text::some_of(paths)
         )
     })
@@ -175,9 +178,8 @@ impl Client {
         together: bool,
     ) -> Result<(Pick, Selected)> {
         let (mut pick, selected) = self.pick_any(bench, choice, commit, together)?;
-        pick.notes.extend(
-            commit.and_then(|commit| untracked_by_hand(&Git::new(&self.worktree.top), commit)),
-        );
+        let git = Git::new(&self.worktree.top);
+        pick.notes.extend(commit.and_then(|commit| untracked_by_hand(&git, commit, &pick.files)));
         match pick.files.iter().any(Picked::is_changed) {
             true => Ok((pick, selected)),
             false => Err(nothing_to_commit(&selected, &pick.notes)),
@@ -228,13 +230,12 @@ impl Client {
         let reader = attempt.bench.git.as_mut().expect("a commit is made in a repository");
         let entries = files.iter().map(|file| Ok((file, reader.file(Some(&id), &file.path)?)));
         let entries = entries.collect::<Result<Vec<_>>>()?;
-        let changed: Vec<_> =
-            entries.iter().filter(|(file, new)| file.old != *new).cloned().collect();
-        let paths: Vec<_> = changed.iter().map(|(file, _)| file.path.clone()).collect();
+        let changed = entries.iter().filter(|(file, new)| file.old != *new);
+        let paths: Vec<_> = changed.map(|(file, _)| file.path.clone()).collect();
         // The index goes first. Left behind HEAD by a crash, it would stage the commit's reversal.
         let staged = Staged::read(git, id.len())?;
         staged.check_merged(&paths)?;
-        let updated = staged.carry_over(git, reader, &changed)?;
+        let updated = staged.carry_over(git, reader, &entries)?;
         let reason = format!(
             "commit: {}",
             String::from_utf8_lossy(&message).lines().next().unwrap_or_default()

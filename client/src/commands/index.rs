@@ -133,40 +133,51 @@ impl Staged {
         let mut updates = Vec::new();
         for (file, new) in files {
             let staged = self.entry(&file.path);
-            if staged == new.as_ref() {
+            if staged == new.as_ref()
+                || self.entries.get(&file.path).is_some_and(|it| it.1.is_unmerged)
+            {
                 continue;
-            } else if staged == file.old.as_ref() {
+            } else if staged == file.old.as_ref()
+                || (staged.is_none() && file.passed.contains(&None))
+            {
                 updates.push((file.path.clone(), new.clone()));
                 continue;
             }
             // Someone may have staged a move of the file, which the commit doesn't have.
             let is_staged_move = |name: &&RepoPath| {
-                file.old.is_some() && new.is_some() && files.iter().all(|(it, _)| it.path != **name)
+                file.old.is_some()
+                    && new.is_some()
+                    && files.iter().all(|(it, new)| it.path != **name || it.old == *new)
             };
             let moved =
                 || file.other_names.iter().filter(is_staged_move).find_map(|it| self.entry(it));
             let Some(theirs) = staged.or_else(moved) else { continue };
             let blob = reader.blob(Some(theirs))?;
-            let is_placeholder =
-                file.old.is_none() && blob.stored().bytes().is_some_and(<[u8]>::is_empty);
+            let is_placeholder = file.old.is_none()
+                && new.is_some()
+                && blob.stored().bytes().is_some_and(<[u8]>::is_empty);
             let checkout = reader.checked_out(Some(theirs.clone()), &theirs.path)?.content;
             let is_passed =
                 [blob.stored(), &checkout].iter().any(|it| file.passed.contains(&it.version()));
-            let entry = match new {
-                _ if is_placeholder || is_passed => new.clone(),
-                Some(new) => {
+            let object = match new {
+                _ if is_placeholder || is_passed => new.as_ref().map(|new| new.object.clone()),
+                Some(new) if Some(new) != file.old.as_ref() => {
                     let base = file.moved_from.as_ref().unwrap_or(&file.old_blob);
                     let merged =
                         merge(base.stored(), blob.stored(), reader.blob(Some(new))?.stored())
                             .content;
                     let store = |bytes| git.word(["hash-object", "-w", "--stdin"], bytes);
-                    let object = merged.bytes().map_or(Ok(theirs.object.clone()), store)?;
-                    let keeps_mode = file.old.as_ref().is_some_and(|old| old.mode == new.mode)
-                        || theirs.is_link() != new.is_link();
-                    Some(Entry { object, ..if keeps_mode { theirs } else { new }.clone() })
+                    Some(merged.bytes().map_or(Ok(theirs.object.clone()), store)?)
                 }
-                None => continue,
+                _ => continue,
             };
+            let entry = new.as_ref().zip(object).map(|(new, object)| {
+                let keeps_mode = match theirs.is_link() == new.is_link() {
+                    true => file.old.as_ref().is_some_and(|old| old.mode == new.mode),
+                    false => object != new.object,
+                };
+                Entry { object, ..if keeps_mode { theirs } else { new }.clone() }
+            });
             updates.push((theirs.path.clone(), entry));
         }
         self.set(git, &updates).map(|()| updates.into_iter().map(|(path, _)| path).collect())

@@ -191,9 +191,7 @@ impl Picker<'_> {
             }
             let effect: Reversal = steps.iter().map(Step::effect).collect();
             let is_plain = !moved.contains(path) && steps.iter().all(|step| !step.whole.is_empty());
-            // A version that also holds someone else's change is not one that the commit goes beyond.
-            let leading = file.pending.iter().take_while(|it| choice.takes(selected, &it.change));
-            let passed: Vec<_> = leading.map(|it| it.change.after).collect();
+            let passed = file.versions_of(|it| choice.takes(selected, it));
             match file.left_by(&effect).filter(|_| is_plain) {
                 Some(change) => known.push(change),
                 None => replayed.extend(steps),

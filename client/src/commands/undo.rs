@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mflow_platform::git::Reader;
+use mflow_platform::git::{Git, Reader};
 use mflow_platform::os;
 use mflow_protocol::{
     AgentId, Applied, Caller, Change, ChangeKind, Code, Error, LeaseId, LeaseKind, LockRequest,
@@ -218,6 +218,9 @@ impl Client {
             });
         }
         plan.preview.notes = self.not_covered(&chosen, &selected)?;
+        plan.preview
+            .notes
+            .extend(bench.git.as_ref().and_then(|it| still_staged(&it.git, &plan.files)));
         Ok(plan)
     }
 
@@ -254,6 +257,20 @@ impl Client {
         ];
         Ok(notes.into_iter().flatten().collect())
     }
+}
+
+/// An undo leaves the index alone, from which `git commit` would bring the work back.
+fn still_staged(git: &Git, files: &[Revert]) -> Option<String> {
+    let words = ["diff-index", "--cached", "--no-renames", "--name-only", "-z", "HEAD", "--"];
+    let undone: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
+    let mut paths = git.paths(words).ok()?;
+    paths.retain(|path| undone.contains(path));
+    (!paths.is_empty()).then(|| {
+        format!(
+            "Not covered: what is staged of {}. `git reset -- FILE` unstages it.",
+            text::some_of(paths)
+        )
+    })
 }
 
 fn nothing_to_undo(chosen: &Chosen, selected: &Selected) -> Error {

@@ -20,7 +20,7 @@ use mflow_text::Content;
 pub use blame::Blame;
 pub use loss::{Loss, Write, find_loss};
 pub use names::{authors, name, name_or, names};
-pub use renames::join_renamed;
+pub use renames::{has_move, join_renamed};
 pub use replay::{Conflict, Form, Replay, State, Target};
 pub use steps::{Purpose, Step, is_only_layout, steps};
 pub use uncommitted::{Pending, Uncommitted};

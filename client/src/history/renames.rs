@@ -2,7 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mflow_protocol::{ChangeId, FileHistory, Move, RepoPath};
+use mflow_platform::git::Reader;
+use mflow_protocol::{ChangeId, FileHistory, Move, RepoPath, Result};
+
+/// Whether `commit` has the move. For a file that git never had, that goes by its folder's.
+pub fn has_move(git: &mut Reader, commit: Option<&str>, Move { from, to }: &Move) -> Result<bool> {
+    let Some(commit) = commit else { return Ok(false) };
+    if git.entry(commit, &from.path)?.is_some() {
+        return Ok(false);
+    } else if git.file(Some(commit), &to.path)?.is_some() {
+        return Ok(true);
+    }
+    let folder = |path: &RepoPath| path.as_str().rsplit_once('/')?.0.parse::<RepoPath>().ok();
+    let (Some(old), Some(new), None) = (folder(&from.path), folder(&to.path), from.worker()) else {
+        return Ok(false);
+    };
+    Ok(git.entry(commit, &old)?.is_none() && git.entry(commit, &new)?.is_some())
+}
 
 /// To the work before it, such a rename is like any other change to the same file. So that work goes
 /// under the new name, and the move is dropped.

@@ -261,6 +261,19 @@ impl<'a> Uncommitted<'a> {
             .filter(|_| self.base.is_some() && !self.history.changes.iter().any(is_gits))
     }
 
+    /// The file's versions since the commit, for as long as they hold nobody's work but the chosen.
+    pub fn versions_of(&self, is_chosen: impl Fn(&Change) -> bool) -> Vec<Version> {
+        let pending: BTreeSet<_> = self.pending.iter().map(|it| it.change.id).collect();
+        let is_pending = |change: &Change| pending.contains(&change.id);
+        let is_others = |change: &Change| {
+            !is_chosen(change)
+                && (is_pending(change) || (change.settled && change.reversal.is_empty()))
+        };
+        let since =
+            self.history.changes.iter().filter(|it| it.id > self.anchor.through || is_pending(it));
+        since.take_while(|change| !is_others(change)).map(|change| change.after).collect()
+    }
+
     /// For a [`mflow_protocol::Receipt`]: where the commit stands once it has `taken` too.
     pub fn anchor_with(&self, taken: &Reversal) -> (ChangeId, Reversal) {
         match self.last_with(taken) {

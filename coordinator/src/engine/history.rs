@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mflow_client::history::{is_executable, join_renamed};
+use mflow_client::history::{has_move, is_executable, join_renamed};
 use mflow_platform::git::Reader;
 use mflow_protocol::{
     BlameLine, Caller, Change, ChangeId, ChangeKind, Code, Error, FileDiff, Move, Place, Reply,
-    Request, Result, Root, Selected, Selection, limits, text,
+    RepoPath, Request, Result, Root, Selected, Selection, limits, text,
 };
 use mflow_text::{file_diff, lines};
 
@@ -144,6 +144,7 @@ impl Engine {
     fn selected(&mut self, selection: &Selection, with_earlier: bool) -> Result<Selected> {
         let filter = self.filter(selection, true)?;
         let mut changes = self.store.changes(&filter)?;
+        changes.extend(self.under_other_names(&filter)?);
         // Naming an unsure change takes it, whoever its candidates are.
         for id in &selection.changes {
             let Located { change, file, .. } = self.located(*id)?;
@@ -197,11 +198,8 @@ impl Engine {
             )?;
         }
         let head = self.host.head(&selection.root);
-        join_renamed(&mut files, &mut moves, |Move { from, to }| {
-            let is_committed = |git: &mut Reader| {
-                let mut has = |path| git.file(head.as_deref(), path).map(|entry| entry.is_some());
-                has(&from.path) == Ok(false) && has(&to.path) == Ok(true)
-            };
+        join_renamed(&mut files, &mut moves, |moved @ Move { from, to }| {
+            let is_committed = |git: &mut Reader| has_move(git, head.as_deref(), moved) == Ok(true);
             // A move that is picked by its number or its position stays one, so that it can be undone.
             let is_picked = |half: &Change| {
                 selection.changes.contains(&half.id)
@@ -214,6 +212,52 @@ impl Engine {
         });
         let changes = changes.into_iter().map(|change| change.id).collect();
         Ok(Selected { agents: filter.agents, changes, files: files.into_values().collect(), moves })
+    }
+
+    /// What else `filter` means by its paths: the changes under their earlier names, and the other
+    /// half of each move, since one half alone would lose or double a file.
+    fn under_other_names(&self, filter: &Filter) -> Result<Vec<Change>> {
+        if filter.within.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ends = Filter {
+            tree: filter.tree,
+            kept: Some(false),
+            ends_only: true,
+            limit: Some(limits::PAGE),
+            ..Filter::default()
+        };
+        let is_named = |path: &RepoPath| filter.within.iter().any(|it| path.is_within(it));
+        let mut halves =
+            self.store.changes(&Filter { within: filter.within.clone(), ..ends.clone() })?;
+        let (mut found, mut followed) = (Vec::new(), BTreeSet::new());
+        while let Some(half) = halves.pop() {
+            let Some(Move { from, to }) = self.store.move_of(filter.tree, &half)? else { continue };
+            let (other, after) = if half.id == to.id {
+                (from, ChangeId(0))
+            } else {
+                (to.clone(), ChangeId(to.id.0 - 1))
+            };
+            if is_named(&other.path) || !followed.insert(other.id) {
+                continue;
+            }
+            let (file, before) = (Some(other.path), Some(ChangeId(other.id.0 + 1)));
+            if half.before.is_none() {
+                let earlier =
+                    self.store.changes(&Filter { file: file.clone(), before, ..ends.clone() })?;
+                halves.extend(earlier.into_iter().find(|it| it.before.is_none()));
+            }
+            let before = before.into_iter().chain(filter.before).min();
+            let within = Vec::new();
+            found.extend(self.store.changes(&Filter {
+                file,
+                within,
+                after: after.max(filter.after),
+                before,
+                ..filter.clone()
+            })?);
+        }
+        Ok(found)
     }
 
     /// With a misspelt path among others, a commit would silently take only a part.

@@ -71,6 +71,8 @@ pub struct Filter {
     /// Lines that were put back or assigned count as nobody's own.
     pub not_by: Option<AgentId>,
     pub by_an_agent: bool,
+    /// Only creations and deletions.
+    pub ends_only: bool,
     pub ids: Vec<ChangeId>,
     pub turn: Option<ChangeId>,
     pub after: ChangeId,
@@ -138,6 +140,7 @@ impl Filter {
         }
         conditions
             .extend(self.by_an_agent.then(|| "coalesce(+agent, candidates) IS NOT NULL".into()));
+        conditions.extend(self.ends_only.then(|| "(+before IS NULL OR +after IS NULL)".into()));
         conditions.extend(self.without_git.then(|| "kind != 'git'".into()));
         if !self.ids.is_empty() {
             conditions.push("id IN (SELECT value FROM json_each(?))".into());

@@ -92,6 +92,7 @@ pub fn run(context: &Context, command: WorktreeCommand, out: &mut Output) -> Res
                     checks: &checks,
                     is_for_agent: false,
                     unsure,
+                    is_by_hand: true,
                 },
                 out,
             )

@@ -179,9 +179,13 @@ impl Worktrees {
             ))
             .hint("take what you need of them, or add --force, which saves them first"));
         }
-        Err(Error::refused(format!("{name} has {work}, which would be lost")).hint(format!(
-            "`mflow worktree land {name}` lands the work, and --force saves it under a ref first"
-        )))
+        let hint = match managed.exists() {
+            true => format!(
+                "`mflow worktree land {name}` lands the work, and --force saves it under a ref first"
+            ),
+            false => "its folder is gone; --force saves the work under a ref first".to_owned(),
+        };
+        Err(Error::refused(format!("{name} has {work}, which would be lost")).hint(hint))
     }
 
     /// One ref that reaches its files, what was staged, and its commits.

@@ -29,6 +29,8 @@ pub struct Landing<'a> {
     pub is_for_agent: bool,
     /// For the files that changed while an earlier check ran. Without it, those are an error.
     pub unsure: Option<Unsure>,
+    /// Not for a swarm or a loop.
+    pub is_by_hand: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -58,7 +60,7 @@ async fn in_turn(
 ) -> Result<Result<Landed, Setback>> {
     /// Only a commit that doesn't go through the queue can move the target meanwhile.
     const ATTEMPTS: usize = 5;
-    let Landing { name, message, is_for_agent, mut unsure, .. } = *landing;
+    let Landing { name, message, is_for_agent, mut unsure, is_by_hand, .. } = *landing;
     let tell = |saved: &Saved| {
         live.notice(format!(
             "files that changed during a check are saved and taken out; to get them back: {}",
@@ -67,7 +69,8 @@ async fn in_turn(
     };
     for _ in 0..ATTEMPTS {
         let is_checked = !landing.checks.is_empty();
-        let terms = Terms { message: message.to_owned(), is_for_agent, unsure, is_checked };
+        let terms =
+            Terms { message: message.to_owned(), is_for_agent, unsure, is_checked, is_by_hand };
         let prepared = match worktrees.change(name, move |all, it| all.prepare(it, &terms)).await? {
             Ok(prepared) => prepared,
             Err(setback) => return Ok(Err(setback)),

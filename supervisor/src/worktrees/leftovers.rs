@@ -29,14 +29,21 @@ impl Leftovers {
         Ok((!files.is_empty()).then(|| Self { checked: checked.to_owned(), files }))
     }
 
-    /// Those that nobody has edited or committed since.
-    pub fn still_in(&self, git: &Git, now: &Snapshot) -> Result<Vec<RepoPath>> {
+    /// Those that nobody has edited or committed since. With `also_rewritten`, a new file counts
+    /// whatever it holds by now, since running the check by hand writes it again.
+    pub fn still_in(
+        &self,
+        git: &Git,
+        now: &Snapshot,
+        also_rewritten: bool,
+    ) -> Result<Vec<RepoPath>> {
         let (mut reader, mut paths) = (Reader::new(git.clone()), Vec::new());
         for (path, left) in &self.files {
             let mut blob_in = |commit: &str| {
                 reader.file(Some(commit), path).map(|entry| Committed::name(entry.as_ref()))
             };
-            if blob_in(&now.commit)? == *left && blob_in(&now.head)? != *left {
+            let (found, committed) = (blob_in(&now.commit)?, blob_in(&now.head)?);
+            if found != committed && (found == *left || (also_rewritten && committed.is_none())) {
                 paths.push(path.clone());
             }
         }

@@ -1,7 +1,7 @@
 //! A worktree's whole state as git objects, made without changing any of it.
 
 use mflow_platform::files::failed;
-use mflow_platform::git::{Git, listing};
+use mflow_platform::git::{Git, git_dir, listing};
 use mflow_protocol::{Code, Error, RepoPath, Result, text};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -49,7 +49,9 @@ impl Snapshot {
         let (own, _folder) = with_own_index(git)?;
         let staged = own.word(["write-tree"], &[]).ok();
         let links = stand_ins(git)?;
-        own.run(["add", "--all"])?;
+        // Git refuses new files outside a sparse checkout's cone. Before 2.34, it lacks the option.
+        let is_sparse = git_dir(git.top()).join("info/sparse-checkout").exists();
+        own.run(["add", "--all"].into_iter().chain(is_sparse.then_some("--sparse")))?;
         if !links.is_empty() {
             own.feed(["update-index", "--force-remove", "-z", "--stdin"], &listing(&links))?;
         }

@@ -19,6 +19,7 @@ pub struct Terms {
     pub is_for_agent: bool,
     pub unsure: Option<Unsure>,
     pub is_checked: bool,
+    pub is_by_hand: bool,
 }
 
 /// A worktree that has been moved to `commit`, which is on top of `onto`.
@@ -36,7 +37,7 @@ impl Worktrees {
         managed: &mut Managed,
         terms: &Terms,
     ) -> Result<Result<Prepared, Setback>> {
-        let Terms { ref message, is_for_agent, unsure, is_checked } = *terms;
+        let Terms { is_for_agent, is_checked, .. } = *terms;
         self.recover(managed)?;
         let (git, onto, name) =
             (managed.git()?, self.target_commit(managed)?, managed.name.clone());
@@ -52,7 +53,7 @@ impl Worktrees {
             return Ok(Err(setback));
         }
         submodules::prepare_landing(&managed.top(), self.here.main())?;
-        let (before, left) = managed.work_to_land(&git, message, unsure)?;
+        let (before, left) = managed.work_to_land(&git, terms)?;
         if before.staged.is_none() {
             return Err(Error::refused(format!(
                 "git has a conflict in {name} that is not resolved"
@@ -190,15 +191,11 @@ fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
 
 impl Managed {
     /// Also returns the leftovers of a check that it leaves out.
-    fn work_to_land(
-        &self,
-        git: &Git,
-        message: &str,
-        unsure: Option<Unsure>,
-    ) -> Result<(Snapshot, Vec<RepoPath>)> {
+    fn work_to_land(&self, git: &Git, terms: &Terms) -> Result<(Snapshot, Vec<RepoPath>)> {
+        let Terms { ref message, unsure, is_by_hand, .. } = *terms;
         let all = Snapshot::take(git, message)?;
         let Some(leftovers) = &self.leftovers else { return Ok((all, Vec::new())) };
-        let paths = leftovers.still_in(git, &all)?;
+        let paths = leftovers.still_in(git, &all, is_by_hand)?;
         match unsure {
             _ if paths.is_empty() => Ok((all, paths)),
             Some(Unsure::Take) => Ok((all, Vec::new())),

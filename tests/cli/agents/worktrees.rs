@@ -167,6 +167,7 @@ fn what_a_check_writes_lands_only_after_a_decision() {
             "mflow worktree land w --check 'date >report; echo x >>a.txt; rm src/app.rs; false'",
         )
         .exits(1);
+        worktree.write("report", "from a run by hand\n");
         repo.mflow("worktree land w").exits(4).says("a.txt, report, src/app.rs").says("--unsure");
         repo.mflow(&format!("worktree land w --unsure {decision}")).ok();
         assert_eq!(repo.sh("git diff --name-only HEAD~").stdout, landed);

@@ -71,6 +71,42 @@ impl Engine {
         Ok(None)
     }
 
+    /// The earlier changes that this one does nothing but take out, as `git restore -p` can.
+    pub(super) fn taken_back(&self, history: &FileHistory, step: &Transition) -> Result<Reversal> {
+        const REACH: usize = 32;
+        let is_work =
+            |it: &&Change| it.kind != ChangeKind::Git && !it.settled && it.reversal.is_empty();
+        let work: Vec<_> = history.changes.iter().rev().filter(is_work).take(REACH).collect();
+        let Some(oldest) = work.last().filter(|_| work.iter().any(|it| it.worker().is_some()))
+        else {
+            return Ok(Reversal::default());
+        };
+        // Nearly every edit brings a new line, and that is quick to see.
+        let (start, had) = (self.store.content(oldest.before)?, step.before.line_set());
+        let original = start.line_set();
+        if step.changes_mode()
+            || step.after.lines().is_empty()
+            || step.after.lines().iter().any(|line| !had.contains(line) && !original.contains(line))
+        {
+            return Ok(Reversal::default());
+        }
+        let (mut file, mut undoes) = (step.before.clone(), Vec::new());
+        for change in work {
+            let (old, new) =
+                (self.store.content(change.before)?, self.store.content(change.after)?);
+            if merge(&new, &step.after, &old).equals(&step.after)
+                && let Some(without) = merge(&new, &file, &old).clean().filter(|it| *it != file)
+            {
+                undoes.insert(0, change.id);
+                if without == step.after {
+                    return Ok(Reversal { undoes, redoes: Vec::new() });
+                }
+                file = without;
+            }
+        }
+        Ok(Reversal::default())
+    }
+
     /// The change by which git took out work that this one brings some of back.
     pub(super) fn partial_comeback<'a>(
         &self,

@@ -184,7 +184,8 @@ impl Engine {
         }
         let reversal = match returned {
             Some(reversal) => reversal,
-            None => self.comeback(history, step)?.map(Change::inverse).unwrap_or_default(),
+            None if let Some(taking) = self.comeback(history, step)? => taking.inverse(),
+            None => self.taken_back(history, step)?,
         };
         Ok((Origin { is_contested, reversal, ..author.into() }, None))
     }
