@@ -1,8 +1,10 @@
 //! Reverts the chosen changes, and keeps everything else in the files.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use mflow_platform::git::{Git, Reader};
+use mflow_platform::files::changed_at;
+use mflow_platform::git::{Git, Reader, git_dir};
 use mflow_platform::os;
 use mflow_protocol::{
     AgentId, Applied, Caller, Change, ChangeKind, Code, Error, LeaseId, LeaseKind, LockRequest,
@@ -218,9 +220,9 @@ impl Client {
             });
         }
         plan.preview.notes = self.not_covered(&chosen, &selected)?;
-        plan.preview
-            .notes
-            .extend(bench.git.as_ref().and_then(|it| still_staged(&it.git, &plan.files)));
+        plan.preview.notes.extend(
+            bench.git.as_ref().and_then(|it| still_staged(&it.git, &plan.files, &chosen.steps)),
+        );
         Ok(plan)
     }
 
@@ -260,7 +262,13 @@ impl Client {
 }
 
 /// An undo leaves the index alone, from which `git commit` would bring the work back.
-fn still_staged(git: &Git, files: &[Revert]) -> Option<String> {
+fn still_staged(git: &Git, files: &[Revert], steps: &[Step]) -> Option<String> {
+    /// A change may be journaled a little after it was made, and staged.
+    const SLACK: Duration = Duration::from_secs(1);
+    let written = changed_at(&git_dir(git.top()).join("index").metadata().ok()?);
+    if steps.iter().all(|step| written + SLACK < step.change.time) {
+        return None;
+    }
     let words = ["diff-index", "--cached", "--no-renames", "--name-only", "-z", "HEAD", "--"];
     let undone: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
     let mut paths = git.paths(words).ok()?;

@@ -21,24 +21,22 @@ pub struct Baseline {
 impl Baseline {
     /// Also returns the files that may hold what `git status` doesn't show.
     pub fn survey(git: &Git) -> Result<(Self, Vec<RepoPath>)> {
-        let (commit, index) = (git.resolve("HEAD"), git.index()?);
-        let files = index.iter().filter(|(entry, _)| entry.is_file());
-        let conversions =
-            git.conversions(&files.map(|it| it.0.path.clone()).collect::<Vec<_>>())?;
+        let commit = git.resolve("HEAD");
+        let (paths, marks): (Vec<_>, Vec<_>) = git.tracked()?.into_iter().unzip();
+        let conversions = git.conversions(&paths)?;
         let (mut sizes, mut hidden) = (HashMap::new(), Vec::new());
-        for (entry, marks) in index {
-            let conversion = conversions.get(&entry.path);
-            if conversion.is_none() && marks == Marks::default() {
+        for (path, marks) in paths.into_iter().zip(marks) {
+            let (conversion, is_marked) = (conversions.get(&path), marks != Marks::default());
+            if conversion.is_none() && !is_marked {
                 continue;
             }
-            let size = git.top().join(entry.path.to_path()).symlink_metadata().map(|it| it.len());
-            if size.is_ok()
-                && (marks != Marks::default() || conversion == Some(&Conversion::Filter))
-            {
-                hidden.push(entry.path);
-            } else {
+            match git.top().join(path.to_path()).symlink_metadata() {
+                // Git converts neither a link nor a submodule.
+                Ok(found) if !found.is_file() && !is_marked => {}
+                Ok(_) if is_marked || conversion == Some(&Conversion::Filter) => hidden.push(path),
+                Ok(found) => drop(sizes.insert(path, Some(found.len()))),
                 // One that is missing for no such reason has only just been deleted.
-                sizes.insert(entry.path, size.ok().or((!marks.skips_worktree).then_some(u64::MAX)));
+                Err(_) => drop(sizes.insert(path, (!marks.skips_worktree).then_some(u64::MAX))),
             }
         }
         Ok((Self { commit, unknown: HashSet::new(), sizes }, hidden))

@@ -203,9 +203,9 @@ impl Reader {
     /// Whether a sparse checkout leaves the file out.
     pub fn is_left_out(&mut self, path: &RepoPath) -> Result<bool> {
         if self.left_out.is_none() {
-            let index = if self.settings()?.is_sparse { self.git.index()? } else { Vec::new() };
+            let index = if self.settings()?.is_sparse { self.git.tracked()? } else { Vec::new() };
             let skipped = index.into_iter().filter(|(_, marks)| marks.skips_worktree);
-            self.left_out = Some(skipped.map(|(entry, _)| entry.path).collect());
+            self.left_out = Some(skipped.map(|(path, _)| path).collect());
         }
         Ok(self.left_out.as_ref().is_some_and(|paths| paths.contains(path)))
     }
