@@ -29,11 +29,6 @@ pub fn supervisor(worktree: &Worktree, jobs: usize) -> Result<Arc<Supervisor>> {
     mflow_supervisor::start(worktree.clone(), LAUNCHER, jobs)
 }
 
-/// A variable that names a folder, unless it is empty or relative.
-pub fn folder_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
-}
-
 pub fn environment() -> Environment {
     env::vars_os().collect()
 }

@@ -64,16 +64,7 @@ impl Client {
             .hint(format!("{} says why", shown(&log))))
     }
 
-    /// Whether a coordinator is there, without starting one.
-    pub fn is_running(&mut self) -> bool {
-        if self.connection.is_none() {
-            self.connection =
-                Connection::open(&self.worktree.state, Instant::now() + limits::PATIENCE);
-        }
-        self.connection.is_some()
-    }
-
-    /// Says whether one was running. Leases and history stay in the store.
+    /// Says whether a coordinator was running. Leases and history stay in the store.
     pub fn stop(&mut self) -> Result<bool> {
         let (deadline, state) = (Instant::now() + Duration::from_secs(10), &self.worktree.state);
         let Some(mut connection) =

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use mflow_client::Launcher;
 use mflow_platform::files::read_bounded;
+use mflow_platform::os::folder_in;
 use mflow_protocol::{Code, Error, limits};
 
 use crate::Harness;
@@ -19,8 +20,6 @@ pub fn implied_harness() -> Option<Harness> {
 
 /// Returns the exit status.
 pub fn run(harness: Harness, cwd: Option<PathBuf>, launcher: Launcher) -> u8 {
-    let folder_in =
-        |variable| env::var_os(variable).map(PathBuf::from).filter(|it| it.is_absolute());
     let surroundings = Surroundings {
         cwd: cwd.or_else(|| env::current_dir().ok()).unwrap_or_else(|| "/".into()),
         home: folder_in("HOME"),

@@ -8,12 +8,13 @@ use mflow_coordinator::config::Config;
 use mflow_coordinator::room::Membership;
 use mflow_harness::Harness;
 use mflow_platform::files::{failed, shown};
+use mflow_platform::os::folder_in;
 use mflow_protocol::{Code, Error, Request, Result, Status, text};
 use mflow_supervisor::worktrees::SAVED_COPIES;
 use serde_json::json;
 
 use super::{joining, room};
-use crate::context::{Context, folder_in};
+use crate::context::Context;
 use crate::output::{GOOD, Output, WARN, paint};
 
 fn named_harnesses(names: &[String]) -> Result<BTreeSet<Harness>> {

@@ -51,17 +51,7 @@ impl CommitRequest {
 
 /// `git rm --cached` changes no file, so it is no change of anyone's.
 fn untracked_by_hand(git: &Git, commit: &str, picked: &[Picked]) -> Option<String> {
-    let words = [
-        "diff-index",
-        "--cached",
-        "--no-renames",
-        "--diff-filter=D",
-        "--name-only",
-        "-z",
-        commit,
-        "--",
-    ];
-    let mut paths = git.paths(words).ok()?;
+    let mut paths = git.staged_since(commit, &["--diff-filter=D"]).ok()?;
     let recreated: BTreeSet<_> =
         picked.iter().filter(|it| it.passed.contains(&None)).map(|it| &it.path).collect();
     paths.retain(|path| git.top().join(path.to_path()).is_file() && !recreated.contains(path));

@@ -269,9 +269,8 @@ fn still_staged(git: &Git, files: &[Revert], steps: &[Step]) -> Option<String> {
     if steps.iter().all(|step| written + SLACK < step.change.time) {
         return None;
     }
-    let words = ["diff-index", "--cached", "--no-renames", "--name-only", "-z", "HEAD", "--"];
     let undone: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
-    let mut paths = git.paths(words).ok()?;
+    let mut paths = git.staged_since("HEAD", &[]).ok()?;
     paths.retain(|path| undone.contains(path));
     (!paths.is_empty()).then(|| {
         format!(

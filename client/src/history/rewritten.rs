@@ -1,6 +1,8 @@
 //! After a reset, an amend or a rebase, HEAD may lack an early change and have a later one, so no
 //! point in the file's history tells what is uncommitted. This goes by the lines.
 
+use std::collections::BTreeSet;
+
 use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result};
 use mflow_text::{Content, merge, words};
 
@@ -24,9 +26,11 @@ pub fn dropped(
         }
         let (without, with) = (load(change.before)?.with_lf(), load(change.after)?.with_lf());
         let is_missing = |version| Ok(lacks(&load(version)?.with_lf(), &with, &without));
+        if !is_missing(last.after)? {
+            continue;
+        }
         for rewrite in by_git.iter().filter(|it| it.id > change.id) {
-            if is_missing(last.after)? && is_missing(rewrite.after)? && !is_missing(rewrite.before)?
-            {
+            if is_missing(rewrite.after)? && !is_missing(rewrite.before)? {
                 found.push(change.id);
                 break;
             }
@@ -46,7 +50,19 @@ pub fn reopened<'a>(
     const MOST_EXAMINED: usize = 64;
     let versions =
         |change: &Change| Ok((load(change.before)?.with_lf(), load(change.after)?.with_lf()));
-    let Some(last) = history.changes.last() else { return Ok(Vec::new()) };
+    let pending_ids: BTreeSet<_> = pending.iter().map(|it| it.change.id).collect();
+    let is_candidate = |change: &&Change| {
+        change.id <= through
+            && change.kind != ChangeKind::Git
+            && !change.settled
+            && change.reversal.is_empty()
+            && !pending_ids.contains(&change.id)
+    };
+    let candidates: Vec<_> =
+        history.changes.iter().rev().filter(is_candidate).take(MOST_EXAMINED).collect();
+    let Some(last) = history.changes.last().filter(|_| !candidates.is_empty()) else {
+        return Ok(Vec::new());
+    };
     let (committed, mut file) = (committed.with_lf(), load(last.after)?.with_lf());
     for Pending { change, .. } in
         pending.iter().rev().filter(|it| it.change.kind != ChangeKind::Git)
@@ -54,15 +70,8 @@ pub fn reopened<'a>(
         let (before, after) = versions(change)?;
         file = merge(&after, &file, &before).content;
     }
-    let is_candidate = |change: &&Change| {
-        change.id <= through
-            && change.kind != ChangeKind::Git
-            && !change.settled
-            && change.reversal.is_empty()
-            && pending.iter().all(|it| it.change.id != change.id)
-    };
     let mut found = Vec::new();
-    for change in history.changes.iter().rev().filter(is_candidate).take(MOST_EXAMINED) {
+    for change in candidates {
         if file == committed {
             break;
         }

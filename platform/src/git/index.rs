@@ -64,6 +64,12 @@ impl Git {
         Ok(self.run(["ls-files", "-z", "-v"])?.split_str("\0").filter_map(parse).collect())
     }
 
+    /// The files in which the index differs from `commit`. `options` are those of `git diff-index`.
+    pub fn staged_since(&self, commit: &str, options: &[&str]) -> Result<Vec<RepoPath>> {
+        let words = ["diff-index", "--cached", "--no-renames", "--name-only", "-z"];
+        self.paths([&words, options, &[commit, "--"]].concat())
+    }
+
     /// Those of `paths` that differ from the last commit; all such files for `None`.
     pub fn uncommitted(&self, paths: Option<&[RepoPath]>) -> Result<Vec<Uncommitted>> {
         /// Naming few paths spares git a walk; matching many costs it more than one.

@@ -77,7 +77,7 @@ pub fn quoted(path: &Path) -> String {
 }
 
 fn path_of(bytes: &[u8]) -> Option<RepoPath> {
-    RepoPath::from_relative(Path::new(OsStr::from_bytes(bytes))).ok()
+    RepoPath::from_relative(crate::files::path_of(bytes)).ok()
 }
 
 impl Git {

@@ -10,6 +10,11 @@ pub fn own_program() -> PathBuf {
     text::to_path(path.trim_end_matches(" (deleted)"))
 }
 
+/// A variable that names a folder, unless it is empty or relative.
+pub fn folder_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
 pub fn parent_pid() -> u32 {
     std::os::unix::process::parent_id()
 }
