@@ -178,10 +178,8 @@ impl Server {
                 .collect::<Result<_>>()?;
             let duration =
                 claim.duration.as_deref().map_or(Ok(limits::DEFAULT_CLAIM), parse_duration)?;
-            let deadline =
-                claim.wait.as_deref().map(parse_duration).transpose()?.map(|wait| os::now() + wait);
             Ok(json!(client.lock(LockRequest {
-                deadline,
+                wait: claim.wait.as_deref().map(parse_duration).transpose()?,
                 reason: claim.reason,
                 ..LockRequest::new(new_id(), caller, LeaseKind::Claim, places, duration)
             })?))

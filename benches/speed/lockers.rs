@@ -26,8 +26,10 @@ pub fn request(repo: &Scratch, holder: &str, name: &str) -> LockRequest {
     let (places, time) =
         (vec![Place { root, path, shape: Shape::File }], Duration::from_secs(3600));
     let caller = Caller::Named(holder.parse().unwrap());
-    let deadline = Some(mflow_platform::os::now() + time);
-    LockRequest { deadline, ..LockRequest::new(new_id(), caller, LeaseKind::Lock, places, time) }
+    LockRequest {
+        wait: Some(time),
+        ..LockRequest::new(new_id(), caller, LeaseKind::Lock, places, time)
+    }
 }
 
 pub fn mflow(repo: &Scratch, release: Release) -> Locker {

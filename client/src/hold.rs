@@ -50,7 +50,7 @@ impl Client {
         const UNWATCHED: Duration = Duration::from_millis(20);
         const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
         let (id, token) = (lease.id, lease.token.unwrap_or_default());
-        let mut trusted_until = Instant::now() + lease.expires_at.since(os::now());
+        let mut trusted_until = Instant::now() + lease.left();
         let mut renew_at = Instant::now() + UNWATCHED.min(duration / 3);
         loop {
             let coordinator = self.connection.as_ref().map(Connection::stream);
@@ -66,7 +66,7 @@ impl Client {
                 return Ok(status);
             }
             if has_news || Instant::now() >= renew_at {
-                let (asked_at, asked_on) = (Instant::now(), os::now());
+                let asked_at = Instant::now();
                 let patience =
                     trusted_until.saturating_duration_since(asked_at).max(SHORTEST_PAUSE * 10);
                 let renewed = self.ask_within::<LeaseInfo>(
@@ -76,7 +76,7 @@ impl Client {
                 // In a room, it may be good for less time than was asked.
                 trusted_until = renewed
                     .iter()
-                    .map(|lease| asked_at + lease.expires_at.since(asked_on))
+                    .map(|lease| asked_at + lease.left())
                     .fold(trusted_until, Instant::max);
                 match renewed {
                     Err(error)

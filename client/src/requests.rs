@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mflow_platform::files::shown;
-use mflow_platform::os;
 use mflow_protocol::{
     Applied, Caller, Change, ChangeId, Code, Error, FromReply, LeaseId, LeaseInfo, LockRequest,
     Reply, Request, Result, Rewrite, Selection, Status, limits,
@@ -43,9 +42,12 @@ impl Client {
     ) -> Result<T> {
         /// This many coordinators dying in quick succession is no coincidence.
         const MOST_ATTEMPTS: usize = 100;
-        let deadline = patience.map(|patience| Instant::now() + patience);
-        let request = frame(request);
-        limits::FRAME_BYTES.check(request.len())?;
+        /// A wait that is off by less than this is not worth encoding the request again.
+        const SLACK: Duration = Duration::from_millis(50);
+        let began = Instant::now();
+        let deadline = patience.map(|patience| began + patience);
+        let mut bytes = frame(request);
+        limits::FRAME_BYTES.check(bytes.len())?;
         for _ in 0..MOST_ATTEMPTS {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
@@ -54,7 +56,10 @@ impl Client {
                     deadline.unwrap_or(Instant::now() + limits::PATIENCE),
                 )?,
             };
-            if let Some(reply) = connection.exchange(&request, deadline)? {
+            if began.elapsed() > SLACK {
+                bytes = frame(&request.clone().after(began.elapsed()));
+            }
+            if let Some(reply) = connection.exchange(&bytes, deadline)? {
                 self.connection = Some(connection);
                 return unwrap_reply(reply);
             }
@@ -90,7 +95,7 @@ impl Client {
     }
 
     pub fn lock(&mut self, request: LockRequest) -> Result<LeaseInfo> {
-        let wait = request.deadline.unwrap_or_default().since(os::now());
+        let wait = request.wait.unwrap_or_default();
         self.ask_within(&Request::Lock(request), Some(wait + limits::PATIENCE))
     }
 
@@ -176,7 +181,7 @@ impl Client {
         rewrite: Rewrite,
     ) -> Result<Applied> {
         let wait = match rewrite {
-            Rewrite::Tool { deadline, .. } => deadline.since(os::now()),
+            Rewrite::Tool { wait, .. } => wait,
             _ => limits::HOOK_WAIT,
         };
         let request = Request::Rewrite { id: new_id(), caller, inside, rewrite };

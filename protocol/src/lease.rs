@@ -103,8 +103,8 @@ pub struct LockRequest {
     pub kind: LeaseKind,
     pub places: Vec<Place>,
     pub duration: Duration,
-    /// When to stop waiting; without one the request doesn't wait.
-    pub deadline: Option<Timestamp>,
+    /// How long to wait for it, if at all.
+    pub wait: Option<Duration>,
     pub priority: u8,
     pub shared: bool,
     pub reason: Option<String>,
@@ -133,7 +133,7 @@ impl LockRequest {
             kind,
             places,
             duration,
-            deadline: None,
+            wait: None,
             priority: 0,
             shared: false,
             reason: None,
@@ -161,11 +161,19 @@ pub struct LeaseInfo {
     pub since: Timestamp,
     /// When the lease expires or the wait times out.
     pub expires_at: Timestamp,
+    /// The time until then, which holds even if the clock has been set back.
+    pub left_ms: u64,
     pub waiting_for: Vec<AgentId>,
     /// Rises with every grant in the room, where `token` does so on this machine.
     pub room_token: Option<Token>,
     /// The room doesn't vouch for it now.
     pub unconfirmed: bool,
+}
+
+impl LeaseInfo {
+    pub fn left(&self) -> Duration {
+        Duration::from_millis(self.left_ms)
+    }
 }
 
 /// What holds for an agent, its subagents, and the agents of a harness that it runs.

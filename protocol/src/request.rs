@@ -2,7 +2,7 @@
 //!
 //! A client sends a [`Greeting`], then requests, and gets one reply to each but `Drop`. A request
 //! that is still waiting is cancelled by the next. Every request may be repeated, so a client whose
-//! connection breaks reconnects and sends it again.
+//! connection breaks reconnects and sends it again. Waits are durations, since the two sides' clocks may differ.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Charge, Error,
     Event, EventData, EventId, EventKind, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest,
-    Milestone, Overlap, Place, Receipt, RepoPath, Revert, Root, Selected, Selection, Status,
-    Timestamp, Token, Verdict, Version, hex_version,
+    Milestone, Overlap, Place, Receipt, RepoPath, Revert, Root, Selected, Selection, Status, Token,
+    Verdict, Version, hex_version,
 };
 
 /// The first frame. Its form never changes.
@@ -42,11 +42,11 @@ impl Greeting {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// A tool is about to run. Waits for its lease until `deadline`.
+    /// A tool is about to run. Waits for its lease for at most `wait`.
     Begin {
         agent: Agent,
         call: Call,
-        deadline: Timestamp,
+        wait: Duration,
     },
     End {
         agent: Agent,
@@ -165,6 +165,20 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// The same request, for a client that has already waited for `elapsed`.
+    #[must_use]
+    pub fn after(mut self, elapsed: Duration) -> Self {
+        if let Self::Begin { wait, .. }
+        | Self::Lock(LockRequest { wait: Some(wait), .. })
+        | Self::Rewrite { rewrite: Rewrite::Tool { wait, .. }, .. } = &mut self
+        {
+            *wait = wait.saturating_sub(elapsed);
+        }
+        self
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SyncCommand {
@@ -186,11 +200,11 @@ pub enum Side {
 #[serde(rename_all = "snake_case")]
 pub enum Rewrite {
     Patch(Vec<FilePatch>),
-    /// A write by a tool of the built-in agent, which waits for its lease until `deadline`.
+    /// A write by a tool of the built-in agent, which waits for its lease for at most `wait`.
     Tool {
         tool: String,
         patch: Vec<FilePatch>,
-        deadline: Timestamp,
+        wait: Duration,
     },
     Undo {
         root: Root,

@@ -53,7 +53,7 @@ fn acquire(
         .or((flags.wait || kind == LeaseKind::Command).then_some(limits::DEFAULT_WAIT));
     wait.map(limits::check_lock_time).transpose()?;
     let request = LockRequest {
-        deadline: wait.map(|wait| os::now() + wait),
+        wait,
         priority: flags.priority,
         shared: flags.shared,
         local: flags.local,
@@ -162,7 +162,7 @@ pub fn row(lease: &LeaseInfo) -> Vec<String> {
     let now = os::now();
     let state = match lease.token {
         Some(_) if lease.unconfirmed => paint(WARN, "unconfirmed by the room"),
-        Some(_) => format!("{} left", format_duration(lease.expires_at.since(now))),
+        Some(_) => format!("{} left", format_duration(lease.left())),
         None => paint(
             WARN,
             format_args!(

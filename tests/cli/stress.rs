@@ -1,8 +1,10 @@
 //! Many agents at once, while the coordinator is killed at random.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use mflow_testkit::{Agent, Scratch};
+use mflow_protocol::limits;
+use mflow_testkit::{Agent, Scratch, Signal, signal};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -14,11 +16,17 @@ const END: &str = "END\n";
 /// Adds `line` to `file`, by a whole write or an anchored edit, until it is told that it is there.
 fn add(agent: &Agent, file: &str, line: &str, is_whole: bool) {
     let addition = format!("{line}{END}");
-    let attempt = || match is_whole {
-        true => agent.write(file, &agent.read(file).output.replace(END, &addition)),
-        false => agent.edit(file, END, &addition),
+    let attempt = || match is_whole.then(|| agent.read(file)) {
+        Some(read) if read.refusal.is_some() => read,
+        Some(read) => agent.write(file, &read.output.replace(END, &addition)),
+        None => agent.edit(file, END, &addition),
     };
-    while attempt().refusal.is_some() {}
+    // A file that has lost its last line would refuse every edit for ever.
+    const MOST_ATTEMPTS: usize = 200;
+    let mut refusals = (0..MOST_ATTEMPTS).map_while(|_| attempt().refusal).enumerate();
+    if let Some((_, refusal)) = refusals.find(|(count, _)| count + 1 == MOST_ATTEMPTS) {
+        panic!("{line} never got into {file}: {refusal}");
+    }
 }
 
 /// `MFLOW_STRESS_EDITS` sets the size; CI runs 5,000 on the release binary.
@@ -70,4 +78,27 @@ fn sixty_four_agents_lose_and_double_nothing_while_the_coordinator_is_killed() {
         repo.events("edit.repaired").len()
     );
     assert!(journaled <= edits && kills.into_inner() > 0);
+}
+
+/// The first agent's leave to write is still on its way when the coordinator stops for longer than a lease lasts.
+#[test]
+fn time_in_which_the_coordinator_is_held_up_does_not_count_against_an_edit() {
+    let repo = Scratch::repository(MFLOW, &[("f", END)]).activated();
+    let [first, second] = ["first", "second"]
+        .map(|name| repo.agent(name).editing("f", END, &format!("{name}\n{END}")));
+    first.before().silent();
+    let waiting = second.start();
+    repo.await_event("lock.waiting", 1);
+
+    let coordinator = repo.coordinator_pid();
+    signal(coordinator, Signal::STOP);
+    // The length of the pause is the point here, so there is no event to wait for.
+    std::thread::sleep(limits::EDIT_LEASE + Duration::from_millis(1500));
+    signal(coordinator, Signal::CONT);
+
+    assert!(repo.events("lock.expired").is_empty());
+    first.finish().silent();
+    waiting().passed();
+    second.finish();
+    assert_eq!(repo.read("f"), "first\nsecond\nEND\n");
 }

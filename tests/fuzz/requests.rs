@@ -23,13 +23,12 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
     let flags = json!({ "id": name, "pid": 1, "serial_edits": true, "shared_identity": false,
         "hears_before": true, "after_hooks": false, "formats_edits": false });
     let agent: Agent = serde_json::from_value(flags).unwrap();
-    let (deadline, duration, token) =
-        (NOW + Duration::from_secs(9), Duration::from_secs(1), Token(1));
+    let (wait, duration, token) = (Duration::from_secs(9), Duration::from_secs(1), Token(1));
     let begin = |intent, shell| {
         let targets = vec![Target { place: file.clone(), intent }];
         let (id, tool, announces) = ("call".into(), "tool".into(), Vec::new());
         let call = Call { id, tool, root: root(), targets, shell, announces, delegates: false };
-        Request::Begin { agent: agent.clone(), call, deadline }
+        Request::Begin { agent: agent.clone(), call, wait }
     };
     let end = |seen| {
         let end =
@@ -38,7 +37,7 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
     };
     let lock = |place| {
         let request = LockRequest::new(id, caller.clone(), LeaseKind::Lock, vec![place], duration);
-        Request::Lock(LockRequest { deadline: Some(deadline), ..request })
+        Request::Lock(LockRequest { wait: Some(wait), ..request })
     };
     let rewrite =
         |rewrite| Request::Rewrite { id, caller: caller.clone(), inside: vec![id], rewrite };
@@ -90,7 +89,7 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
         Request::Show(change),
         Request::Blame(file.clone()),
         Request::Status,
-        rewrite(Rewrite::Tool { tool: "patch".into(), patch, deadline }),
+        rewrite(Rewrite::Tool { tool: "patch".into(), patch, wait }),
         rewrite(Rewrite::Undo { root: root(), files: vec![revert] }),
         rewrite(Rewrite::Restore { change, force: true }),
         rewrite(Rewrite::Dismiss(change)),

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mflow_platform::git::{Committed, Entry, Git, Uncommitted};
-use mflow_platform::os;
 use mflow_protocol::{
     AgentId, Caller, Code, Error, GitUse, LeaseId, LeaseKind, LockRequest, RepoPath, Request,
     Result, Selected, Unsure, text,
@@ -88,7 +87,7 @@ impl Client {
         // The journal is not brought up to date while hooks may have the files.
         self.ask::<()>(&Request::CatchUp(root.clone()))?;
         let lease = self.lock(LockRequest {
-            deadline: Some(os::now() + LONGEST_WAIT),
+            wait: Some(LONGEST_WAIT),
             reason: Some("mflow commit".into()),
             inside: request.inside.clone(),
             git: Some(GitUse {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use mflow_platform::files::changed_at;
 use mflow_platform::git::{Git, Reader, git_dir};
-use mflow_platform::os;
 use mflow_protocol::{
     AgentId, Applied, Caller, Change, ChangeKind, Code, Error, LeaseId, LeaseKind, LockRequest,
     Place, RepoPath, Request, Result, Revert, Rewrite, Selected, Selection, Shape, limits, text,
@@ -130,10 +129,9 @@ impl Client {
                                 places,
                                 limits::DEFAULT_LOCK,
                             );
-                            let deadline = Some(os::now() + limits::HOOK_WAIT);
                             inside.push(
                                 hold.insert(self.lock(LockRequest {
-                                    deadline,
+                                    wait: Some(limits::HOOK_WAIT),
                                     inside: inside.clone(),
                                     ..lock
                                 })?)

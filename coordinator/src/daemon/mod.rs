@@ -140,6 +140,8 @@ struct Daemon<'a> {
     options: &'a Options,
     engine: Engine,
     clock: Clock,
+    /// The latest time at which the engine should next be handed the time.
+    expected_by: Timestamp,
     clients: HashMap<u64, Outbox>,
     next_client: u64,
     inputs: mpsc::Receiver<Input>,
@@ -200,6 +202,7 @@ impl<'a> Daemon<'a> {
         Ok(Self {
             options,
             engine,
+            expected_by: clock.now(),
             clock,
             clients: HashMap::new(),
             next_client: 0,
@@ -246,9 +249,11 @@ impl<'a> Daemon<'a> {
                 () = &mut timer => {
                     if work_at.is_some_and(|due| due <= Instant::now()) {
                         self.check_surroundings();
-                        work_at = (!self.is_stopping && self.engine.work(self.clock.now())?).then(Instant::now);
+                        let now = self.now();
+                        work_at = (!self.is_stopping && self.engine.work(now)?).then(Instant::now);
                     }
-                    self.engine.handle_timeout(self.clock.now())?;
+                    let now = self.now();
+                    self.engine.handle_timeout(now)?;
                     if last_input.elapsed() >= limits::IDLE_EXIT {
                         last_input = Instant::now();
                         if self.clients.is_empty() && self.engine.is_idle() {
@@ -283,9 +288,10 @@ impl<'a> Daemon<'a> {
                 work_at.get_or_insert_with(|| Instant::now() + QUIET);
             }
             // A timer that comes early costs less than moving it on with every request.
-            let deadline = self.engine.next_deadline().map(|deadline| {
-                Instant::now() + deadline.since(self.clock.now()).min(limits::IDLE_EXIT)
-            });
+            let (now, deadline) = (self.now(), self.engine.next_deadline());
+            self.expected_by = deadline.map_or(Timestamp(u64::MAX), |deadline| deadline.max(now));
+            let deadline = deadline
+                .map(|deadline| Instant::now() + deadline.since(now).min(limits::IDLE_EXIT));
             if let Some(next) = deadline
                 .into_iter()
                 .chain(work_at)
@@ -296,6 +302,18 @@ impl<'a> Daemon<'a> {
                 timer.as_mut().reset(next.into());
             }
         }
+    }
+
+    /// The time, for the engine, which also hears if a slow disk or a paused machine has held it up.
+    fn now(&mut self) -> Timestamp {
+        const STALL: Duration = Duration::from_secs(1);
+        let now = self.clock.now();
+        let delay = now.since(std::mem::replace(&mut self.expected_by, now));
+        if delay > STALL {
+            tracing::warn!(?delay, "the coordinator was held up");
+            self.engine.make_up_for_stall(now);
+        }
+        now
     }
 
     /// Everything that came in together shares one commit.
@@ -371,7 +389,7 @@ impl<'a> Daemon<'a> {
     }
 
     fn take(&mut self, input: Input) -> Result<()> {
-        let now = self.clock.now();
+        let now = self.now();
         match input {
             Input::Joined(client, outbox) => drop(self.clients.insert(client.id, outbox)),
             Input::Request(client, request) => {

@@ -95,12 +95,9 @@ impl Engine {
         self.note_working_in(&key.agent, tree);
 
         // A repeated hook joins the first one's lease, or its wait.
-        if self
-            .calls
-            .get(&key)
-            .and_then(|open| open.lease)
-            .is_some_and(|id| self.leases.contains_key(&id))
-        {
+        let held = self.calls.get(&key).and_then(|open| open.lease);
+        if let Some(id) = held.filter(|id| self.leases.contains_key(id)) {
+            self.set_deadline(id, self.now + limits::EDIT_LEASE);
             return Ok(Some(self.verdict(&key.agent, None)));
         }
         let is_same = |id: &&LeaseId| matches!(&self.leases[id].purpose, Purpose::Call(other) if *other == key);

@@ -315,6 +315,15 @@ impl Engine {
         self.emit(kind, data)
     }
 
+    /// For when the coordinator itself was held up. A call may only now hear that it can go ahead,
+    /// so its lease starts anew; otherwise it would write beside the next in line.
+    pub fn make_up_for_stall(&mut self, now: Timestamp) {
+        let calls = self.calls.values().filter_map(|open| open.lease);
+        for id in calls.collect::<Vec<_>>() {
+            self.set_deadline(id, now + limits::EDIT_LEASE);
+        }
+    }
+
     pub(super) fn expire_leases(&mut self) -> Result<()> {
         while let Some(&(deadline, id)) = self.timers.first()
             && deadline <= self.now
@@ -350,6 +359,7 @@ impl Engine {
             *kind == LeaseKind::Command && lease.token.is_some() && member.is_wanted(*id)
         });
         let trusted_until = member.map(|member| member.trusted_until(*id).unwrap_or(self.now));
+        let expires_at = lease.deadline.min(trusted_until.unwrap_or(lease.deadline));
         LeaseInfo {
             id: *id,
             holder: holder.clone(),
@@ -360,7 +370,8 @@ impl Engine {
             reason: lease.reason.clone(),
             token: lease.token,
             since: lease.since,
-            expires_at: lease.deadline.min(trusted_until.unwrap_or(lease.deadline)),
+            expires_at,
+            left_ms: expires_at.0.saturating_sub(self.now.0),
             room_token: self
                 .room
                 .as_ref()

@@ -20,7 +20,7 @@ impl Engine {
             kind,
             places,
             duration,
-            deadline,
+            wait,
             priority,
             shared,
             reason,
@@ -32,6 +32,7 @@ impl Engine {
         limits::check_lock_time(duration)?;
         limits::PRIORITY.check(priority.into())?;
         limits::REASON_BYTES.check(reason.as_ref().map_or(0, String::len))?;
+        let deadline = wait.map(|wait| self.now + wait);
         let is_tied = kind == LeaseKind::Command || git.is_some();
         if !self.leases.contains_key(&id) {
             let holder = self.identify(client, &caller)?;

@@ -321,9 +321,9 @@ impl Engine {
 
     fn serve(&mut self, client: Client, request: Request) -> Result<()> {
         let answer = match request {
-            Request::Begin { agent, call, deadline } => {
+            Request::Begin { agent, call, wait } => {
                 let agent = self.tell_apart(client, agent, false);
-                self.begin(client, &agent, call, deadline)
+                self.begin(client, &agent, call, self.now + wait)
             }
             Request::End { agent, root, end } => {
                 let agent = self.tell_apart(client, agent, false);

@@ -61,7 +61,7 @@ impl Engine {
         let agent = self.identify(client, caller)?;
         self.check_may_write(&agent)?;
         let deadline = match rewrite {
-            Rewrite::Tool { deadline, .. } => deadline,
+            Rewrite::Tool { wait, .. } => self.now + wait,
             _ => self.now + limits::HOOK_WAIT,
         };
         let (work, mut files): (_, Vec<File>) = match rewrite {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mflow_protocol::{
     Agent, AgentId, Call, CallEnd, Caller, Intent, LeaseId, LeaseKind, Lines, LockRequest,
-    Milestone, Outcome, Place, Replacement, Reply, Request, Shape, Target, Timestamp, limits,
+    Milestone, Outcome, Place, Replacement, Reply, Request, Shape, Target, limits,
 };
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
@@ -115,16 +115,9 @@ impl Actor {
         }
     }
 
-    pub fn act(
-        &mut self,
-        rng: &mut ChaCha8Rng,
-        disk: &Disk,
-        ledger: &mut Ledger,
-        now: Timestamp,
-        may_start: bool,
-    ) {
+    pub fn act(&mut self, rng: &mut ChaCha8Rng, disk: &Disk, ledger: &mut Ledger, may_start: bool) {
         match std::mem::replace(&mut self.state, State::Thinking) {
-            State::Thinking if may_start => self.start(rng, now),
+            State::Thinking if may_start => self.start(rng),
             // One more call collects the notes that are still unread.
             State::Thinking => self.end(Outcome::Unknown),
             State::Reading(file) => {
@@ -168,7 +161,7 @@ impl Actor {
         Outcome::Done
     }
 
-    fn start(&mut self, rng: &mut ChaCha8Rng, now: Timestamp) {
+    fn start(&mut self, rng: &mut ChaCha8Rng) {
         self.calls += 1;
         let (file, caller) = (*FILES.choose(rng).unwrap(), Caller::Named(self.id.clone()));
         let reached = |milestone| Request::Reached { agent: self.agent(), root: root(), milestone };
@@ -183,7 +176,7 @@ impl Actor {
                     vec![place(file)],
                     Duration::from_secs(8),
                 );
-                Request::Lock(LockRequest { deadline: Some(now + Duration::from_secs(6)), ..lock })
+                Request::Lock(LockRequest { wait: Some(Duration::from_secs(6)), ..lock })
             }
             (17..32, _) if self.options.has_commands => {
                 let command = Command::random(
@@ -193,11 +186,11 @@ impl Actor {
                 );
                 let call = command.call(self.calls.to_string());
                 self.state = State::Running(command);
-                Request::Begin { agent: self.agent(), call, deadline: now + limits::HOOK_WAIT }
+                Request::Begin { agent: self.agent(), call, wait: limits::HOOK_WAIT }
             }
             (17..50, _) | (_, None) => {
                 self.state = State::Reading(file);
-                self.begin(file, Intent::Read(Lines::ALL), now)
+                self.begin(file, Intent::Read(Lines::ALL))
             }
             (_, Some(copy)) => {
                 let lines: Vec<_> = copy.split_inclusive('\n').collect();
@@ -220,12 +213,12 @@ impl Actor {
                     }]),
                 };
                 self.state = State::Writing(Edit { file, line, old, new, content });
-                self.begin(file, intent, now)
+                self.begin(file, intent)
             }
         });
     }
 
-    fn begin(&self, file: &str, intent: Intent, now: Timestamp) -> Request {
+    fn begin(&self, file: &str, intent: Intent) -> Request {
         let targets = vec![Target { place: place(file), intent }];
         let call = Call {
             id: self.calls.to_string(),
@@ -236,6 +229,6 @@ impl Actor {
             announces: Vec::new(),
             delegates: false,
         };
-        Request::Begin { agent: self.agent(), call, deadline: now + limits::HOOK_WAIT }
+        Request::Begin { agent: self.agent(), call, wait: limits::HOOK_WAIT }
     }
 }

@@ -120,7 +120,7 @@ impl World {
         let actor = &mut self.actors[index];
         if actor.pending.is_none() {
             let commands = self.ledger.commands;
-            actor.act(&mut self.rng, &self.disk, &mut self.ledger, self.now, may_start);
+            actor.act(&mut self.rng, &self.disk, &mut self.ledger, may_start);
             self.trace.push(format!(
                 "{} {:?}\n    {:?}",
                 actor.id,

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use mflow_client::worktree::Worktree;
 use mflow_client::{Client, Launcher};
 use mflow_platform::files::resolve;
-use mflow_platform::os;
 use mflow_protocol::{
     Agent, Applied, Call, CallEnd, Caller, Code, Error, FilePatch, GitUse, Intent, Milestone,
     Outcome, Place, Request, Result, Rewrite, Seen, Shape, Shell, Sweep, Target, Verdict, Way,
@@ -158,14 +157,13 @@ impl Gate<'_> {
 
     /// The verdict, and what went wrong if the call goes ahead unguarded.
     pub fn before(&self, call: &ToolCall) -> (Verdict, Option<Error>) {
-        let (deadline, give_up) = (
-            os::now() + self.wait,
-            Instant::now() + self.wait + (limits::HOOK_DEADLINE - limits::HOOK_WAIT),
-        );
+        let deadline = Instant::now() + self.wait;
+        let give_up = deadline + (limits::HOOK_DEADLINE - limits::HOOK_WAIT);
         let mut verdict = Verdict::default();
         let asked = self.parts(call).and_then(|Parts { parts, .. }| {
             for (worktree, call) in parts {
-                let request = Request::Begin { agent: self.agent.clone(), call, deadline };
+                let request =
+                    Request::Begin { agent: self.agent.clone(), call, wait: left(deadline) };
                 let answer: Verdict =
                     match self.client(worktree).ask_within(&request, Some(left(give_up))) {
                         Err(error) if error.code == Code::Inactive => continue,
@@ -239,8 +237,7 @@ impl Gate<'_> {
 
     /// A write whose result is known in full, which the coordinator makes itself under the lease.
     pub fn write(&self, worktree: Worktree, tool: &str, patch: Vec<FilePatch>) -> Result<Applied> {
-        let rewrite =
-            Rewrite::Tool { tool: tool.to_owned(), patch, deadline: os::now() + self.wait };
+        let rewrite = Rewrite::Tool { tool: tool.to_owned(), patch, wait: self.wait };
         self.client(worktree).rewrite(Caller::Named(self.agent.id.clone()), Vec::new(), rewrite)
     }
 

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use mflow_client::new_id;
-use mflow_platform::os;
 use mflow_protocol::{
     Agent, Caller, Charge, Code, LeaseInfo, LeaseKind, LockRequest, Place, Request, Result, limits,
 };
@@ -86,7 +85,7 @@ impl Live {
     fn request(&self, kind: LeaseKind, places: Vec<Place>, patience: Duration) -> LockRequest {
         let caller = Caller::Named(self.claims.holder.id.clone());
         LockRequest {
-            deadline: Some(os::now() + patience),
+            wait: Some(patience),
             reason: self.session.title.clone(),
             ..LockRequest::new(new_id(), caller, kind, places, WHILE_IT_RUNS)
         }
