@@ -93,6 +93,8 @@ pub const OVERLAP_BYTES: usize = 32 * KIB;
 
 /// Larger files are guarded by hash alone, and their bytes are not journaled.
 pub const KEPT_FILE_BYTES: usize = 16 * MIB;
+/// Work that reads more than this leaves the coordinator's deciding thread.
+pub const QUICK_BYTES: usize = MIB;
 /// An ignored file up to this size is kept when an agent's command replaces or removes it.
 pub const KEPT_IGNORED_BYTES: usize = 256 * KIB;
 /// How much that git can't supply is copied in advance, smallest files first, so that the journal
@@ -188,6 +190,8 @@ pub const AFTER_HOOKS: Duration = Duration::from_secs(10);
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a harness that ran a refused call is reported as not enforcing.
 pub const VIOLATION_MEMORY: Duration = Duration::from_secs(7 * DAY);
+/// How long the coordinator lets git, with its filters, work on one question.
+pub const GIT_PATIENCE: Duration = Duration::from_secs(20);
 pub const IDLE_EXIT: Duration = Duration::from_secs(30 * 60);
 /// An agent whose process is unknown counts as live for this long after its last call.
 pub const AGENT_SILENCE: Duration = Duration::from_secs(DAY);
@@ -198,6 +202,7 @@ const _: () = {
             && ROOM_EVICTION.as_secs() < ROOM_ABSENCE.as_secs()
     );
     assert!(EDIT_LEASE.as_secs() < HOOK_WAIT.as_secs());
+    assert!(GIT_PATIENCE.as_secs() < HOOK_WAIT.as_secs());
     assert!(HOOK_WAIT.as_secs() < HOOK_DEADLINE.as_secs());
     assert!(HOOK_DEADLINE.as_secs() < HARNESS_TIMEOUT.as_secs());
     assert!(KEPT_FILE_BYTES < PAYLOAD_BYTES.most && PAYLOAD_BYTES.most < FRAME_BYTES.most);

@@ -2,6 +2,7 @@
 
 mod connection;
 mod link;
+mod workers;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -22,11 +23,12 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::config::Config;
 use crate::engine::{Client, Engine, Settings};
-use crate::machine::{Machine, QUIET};
+use crate::machine::{Clock, Machine, QUIET, Shared};
 use crate::room::{Health, Member, Membership, Outgoing};
 use crate::store::Store;
 use connection::Outbox;
 use link::LinkInput;
+use workers::{Finished, Workers};
 
 const STORE: &str = "store.sqlite";
 
@@ -45,6 +47,7 @@ enum Input {
     Malformed(Client, Error),
     Left(Client),
     Exited(Process),
+    Finished(Box<Finished>),
     Link(Box<LinkInput>),
     /// A newer mflow has called.
     Superseded,
@@ -80,6 +83,8 @@ pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
         tracing::info!(pid = std::process::id(), "serving");
         daemon.serve(socket).await
     });
+    // A worker may be in the middle of hashing a large file.
+    runtime.shutdown_background();
     match &served {
         Err(error) if error.code == Code::Corrupt => set_store_aside(state, error)?,
         Err(error) => tracing::error!(%error, "stopping"),
@@ -119,25 +124,10 @@ fn set_store_aside(state: &StateDir, why: &Error) -> Result<()> {
     Ok(())
 }
 
-/// The wall clock, except that it never runs slower than real time, so leases end on schedule
-/// even if the clock is set back.
-struct Clock {
-    anchor: Timestamp,
-    since: Instant,
-}
-
-impl Clock {
-    fn now(&mut self) -> Timestamp {
-        let (wall, steady) = (os::now(), self.anchor + self.since.elapsed());
-        if wall > steady {
-            *self = Self { anchor: wall, since: Instant::now() };
-        }
-        wall.max(steady)
-    }
-}
-
 struct Daemon<'a> {
     options: &'a Options,
+    /// Before the engine, whose connection to the store should be the last to close.
+    workers: Workers,
     engine: Engine,
     clock: Clock,
     /// The latest time at which the engine should next be handed the time.
@@ -179,10 +169,13 @@ impl<'a> Daemon<'a> {
             has_forgotten: state.set_aside_stores().iter().any(|store| was_set_aside_lately(store)),
         };
         let store = Store::open(&state.file(STORE))?;
-        let machine = Machine::new(&state.file("watch"), Arc::clone(&news), move |process| {
+        let clock = Clock::start();
+        let shared = Shared::new(clock.clone(), Arc::clone(&news));
+        let mut workers = Workers::new(state.file(STORE), shared.clone(), sender.clone());
+        let machine = Machine::new(&state.file("watch"), shared, move |process| {
             drop(exits.blocking_send(Input::Exited(process)))
         });
-        let mut clock = Clock { anchor: os::now(), since: Instant::now() };
+
         let mut engine = Engine::resume(store, Box::new(machine), settings, clock.now())?;
         if let Some(membership) = Membership::load(state)? {
             engine.join_room(Member::new(
@@ -198,9 +191,11 @@ impl<'a> Daemon<'a> {
             ));
         }
         engine.commit()?;
+        workers.start(engine.take_jobs())?;
         let surroundings = surroundings(options);
         Ok(Self {
             options,
+            workers,
             engine,
             expected_by: clock.now(),
             clock,
@@ -241,41 +236,44 @@ impl<'a> Daemon<'a> {
         loop {
             let mut commit_at = None;
             tokio::select! {
-                biased;
-                () = terminate.next() => self.stop("it was sent SIGTERM"),
-                () = check_socket.next() => if socket.is_gone() {
-                    self.stop("its socket is gone");
-                },
-                () = &mut timer => {
-                    if work_at.is_some_and(|due| due <= Instant::now()) {
-                        self.check_surroundings();
-                        let now = self.now();
-                        work_at = (!self.is_stopping && self.engine.work(now)?).then(Instant::now);
-                    }
-                    let now = self.now();
-                    self.engine.handle_timeout(now)?;
-                    if last_input.elapsed() >= limits::IDLE_EXIT {
-                        last_input = Instant::now();
-                        if self.clients.is_empty() && self.engine.is_idle() {
-                            self.stop("it is idle");
-                        }
-                    }
-                    timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
-                }
-                () = self.news.notified() => drop(work_at.get_or_insert_with(|| Instant::now() + QUIET)),
-                accepted = socket.accept() => match accepted {
-                    Ok(stream) => self.accept(stream),
-                    Err(error) => {
-                        tracing::warn!(%error, "can't accept a client");
-                        tokio::time::sleep(QUIET).await;
-                    }
-                },
-                _ = self.inputs.recv_many(&mut batch, BATCH) => {
-                    last_input = Instant::now();
-                    batch.drain(..).try_for_each(|input| self.take(input))?;
-                    commit_at = (!self.engine.is_awaited()).then(|| last_input + UNHEARD);
-                }
+                            biased;
+                            () = terminate.next() => self.stop("it was sent SIGTERM"),
+                            () = check_socket.next() => if socket.is_gone() {
+                                self.stop("its socket is gone");
+                            },
+                            () = &mut timer => {
+                                if work_at.is_some_and(|due| due <= Instant::now()) {
+                                    self.check_surroundings();
+                                    let now = self.now();
+                                    work_at = (!self.is_stopping && self.engine.work(now)?).then(Instant::now);
+            if !self.engine.has_work() {
+            self.workers.rest();
             }
+            }
+                                let now = self.now();
+                                self.engine.handle_timeout(now)?;
+                                if last_input.elapsed() >= limits::IDLE_EXIT {
+                                    last_input = Instant::now();
+                                    if self.clients.is_empty() && self.engine.is_idle() {
+                                        self.stop("it is idle");
+                                    }
+                                }
+                                timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
+                            }
+                            () = self.news.notified() => drop(work_at.get_or_insert_with(|| Instant::now() + QUIET)),
+                            accepted = socket.accept() => match accepted {
+                                Ok(stream) => self.accept(stream),
+                                Err(error) => {
+                                    tracing::warn!(%error, "can't accept a client");
+                                    tokio::time::sleep(QUIET).await;
+                                }
+                            },
+                            _ = self.inputs.recv_many(&mut batch, BATCH) => {
+                                last_input = Instant::now();
+                                batch.drain(..).try_for_each(|input| self.take(input))?;
+                                commit_at = (!self.engine.is_awaited()).then(|| last_input + UNHEARD);
+                            }
+                        }
             self.send_to_relay();
             if self.is_stopping {
                 // Whoever hears of the stop must not reach this coordinator, and take it for the next.
@@ -284,7 +282,9 @@ impl<'a> Daemon<'a> {
             } else if commit_at.is_none() {
                 self.commit()?;
             }
-            if self.engine.has_work() {
+            if self.engine.can_work_now() {
+                work_at = Some(Instant::now());
+            } else if self.engine.has_work() {
                 work_at.get_or_insert_with(|| Instant::now() + QUIET);
             }
             // A timer that comes early costs less than moving it on with every request.
@@ -321,7 +321,7 @@ impl<'a> Daemon<'a> {
         for (client, reply) in self.engine.commit()? {
             self.clients.get(&client.id).into_iter().for_each(|outbox| outbox.send(&reply));
         }
-        Ok(())
+        if self.is_stopping { Ok(()) } else { self.workers.start(self.engine.take_jobs()) }
     }
 
     fn send_to_relay(&mut self) {
@@ -411,6 +411,7 @@ impl<'a> Daemon<'a> {
                 self.engine.disconnected(now, client)?;
             }
             Input::Exited(process) => self.engine.process_exited(now, process)?,
+            Input::Finished(job) => self.engine.finish_job(now, self.workers.finish(*job)?)?,
             Input::Link(input) => self.take_from_link(now, *input)?,
             Input::Superseded => self.stop("a newer mflow called"),
         }

@@ -1,58 +1,27 @@
-//! Live agents: their sessions and turns.
+//! An agent's life: its first call, its turns, and its end.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
+use mflow_client::history::is_only_layout;
 use mflow_platform::os::Process;
 use mflow_protocol::{
-    Agent, AgentId, ChangeId, EventData, EventKind, LeaseKind, Milestone, Outcome, Reply, Result,
-    Root, Timestamp, limits,
+    Agent, AgentId, EventData, EventKind, LeaseKind, Milestone, Outcome, Reply, Result, Root,
+    limits,
 };
-use serde::{Deserialize, Serialize};
 
-use super::charges::Terms;
-use super::notes::Note;
-use super::{Client, Engine, Freshness};
-use crate::store::File;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AgentState {
-    pub agent: Agent,
-    pub process: Option<Process>,
-    pub began: Timestamp,
-    /// The journal's position when it began, and when its turn did.
-    pub began_at: ChangeId,
-    pub turn: ChangeId,
-    pub last_seen: Timestamp,
-    pub edits: u64,
-    /// It may have read files of which the store knows nothing.
-    pub is_forgotten: bool,
-    pub notes: Vec<Note>,
-    pub trail: Option<Trail>,
-    /// When its latest shell commands ran.
-    pub shells: Vec<(Timestamp, Timestamp)>,
-    /// The stretches of the journal during which subagents ran under its identity.
-    pub delegated: Vec<(ChangeId, Option<ChangeId>)>,
-    pub terms: Option<Terms>,
-    /// The agent that runs its harness.
-    pub sponsor: Option<AgentId>,
-    /// The worktrees that it has worked in, during a turn that hasn't ended.
-    #[serde(default)]
-    pub working_in: BTreeSet<u32>,
-}
-
-/// The files of an agent's last edit, which its after-tool hooks may still be changing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Trail {
-    pub files: Vec<File>,
-    pub call: String,
-    pub after: ChangeId,
-    pub until: Timestamp,
-}
+use super::jobs::{Then, then};
+use super::{Client, Engine};
+use crate::agents::{AgentState, LastEdit};
+use crate::calls::CallKey;
+use crate::host::Freshness;
+use crate::journal::hook_author;
+use crate::sources::Sources;
+use crate::store::Author;
 
 impl Engine {
     pub(super) fn resume_agents(&mut self) -> Result<()> {
-        let processes: Vec<_> = self.agents.values().filter_map(|state| state.process).collect();
-        for process in processes.into_iter().chain(self.job_processes()) {
+        let processes: Vec<_> = self.agents.iter().filter_map(|state| state.process).collect();
+        for process in processes.into_iter().chain(self.calls.job_processes()) {
             match self.host.process(process.pid) {
                 Some(info) if info.process == process => self.host.watch_process(process),
                 _ => self.end_agents_of(process)?,
@@ -61,25 +30,22 @@ impl Engine {
         Ok(())
     }
 
-    /// Notes that `agent` is alive and working in `root`.
-    pub(super) fn greet(&mut self, client: Client, agent: &Agent, root: &Root) -> Result<()> {
+    /// Notes that `agent` is working in `root`, and returns that worktree.
+    pub(super) fn note_alive(&mut self, client: Client, agent: &Agent, root: &Root) -> Result<u32> {
         let tree = self.tree(root);
-        self.note_activity(&agent.id, tree);
-        if let Some(state) = self.agents.get_mut_unsaved(&agent.id) {
-            state.last_seen = self.now;
+        self.agents.note_seen(&agent.id, tree, self.now);
+        match self.agents.get(&agent.id) {
             // A session that is resumed in another process names that one.
-            if agent.pid.is_none() || agent.pid == state.agent.pid {
-                return Ok(());
-            }
-        } else {
-            self.introduce(client, agent)?;
+            Some(state) if agent.pid.is_none() || agent.pid == state.agent.pid => return Ok(tree),
+            Some(_) => {}
+            None => self.introduce(client, agent)?,
         }
         let process = self.harness_process(client, agent.pid);
-        if let Some(state) = self.agents.get_mut(&agent.id) {
-            (state.agent.pid, state.process) = (agent.pid, process);
+        self.agents.set_process(&agent.id, agent.pid, process);
+        if let Some(process) = process {
+            self.host.watch_process(process);
         }
-        process.into_iter().for_each(|process| self.host.watch_process(process));
-        Ok(())
+        Ok(tree)
     }
 
     /// Two processes that resume one conversation have seen different things, and so are two agents.
@@ -89,10 +55,8 @@ impl Engine {
             self.agents.get(&session).and_then(|state| Some((state.agent.pid, state.process?)));
         let is_new =
             is_starting || first.is_some_and(|(pid, _)| agent.pid.is_some() && agent.pid != pid);
-        let next = self.agents.range(session.in_process(0)..).next();
-        let has_others =
-            next.is_some_and(|(id, _)| id.as_str().starts_with(&format!("{}~", session.as_str())));
-        let process = (agent.may_run_twice && (is_new || has_others))
+
+        let process = (agent.may_run_twice && (is_new || self.agents.is_resumed_twice(&session)))
             .then(|| self.harness_process(client, agent.pid));
         let Some(process) = process.flatten() else { return agent };
         let is_taken = first.is_some_and(|(_, first)| {
@@ -100,47 +64,18 @@ impl Engine {
                 && first != process
                 && self.host.process(first.pid).is_some_and(|it| it.process == first)
         });
-        match is_taken || self.agents.contains_key(&session.in_process(process.pid)) {
+        match is_taken || self.agents.is_live(&session.in_process(process.pid)) {
             true => Agent { id: agent.id.in_process(process.pid), ..agent },
             false => agent,
         }
     }
 
-    pub(super) fn note_working_in(&mut self, agent: &AgentId, tree: u32) {
-        if self.agents.get(agent).is_some_and(|state| !state.working_in.contains(&tree)) {
-            self.agents
-                .get_mut(agent)
-                .into_iter()
-                .for_each(|state| _ = state.working_in.insert(tree));
-        }
-    }
-
     fn introduce(&mut self, client: Client, agent: &Agent) -> Result<()> {
-        // What changed before the agent began must be journaled as such.
-        self.catch_up(Freshness::Complete)?;
-        let position = self.store.last_change();
+        // What changed before the agent began must be journaled as such, however much later.
+        self.take_news_as_of(Freshness::Complete, self.now - Duration::from_millis(1))?;
+        self.capture(|_, _| true)?;
         let sponsor = self.sponsor_above(client);
-        let parent = self.nearest_live(&agent.id).map(|parent| &self.agents[&parent]);
-        let after_hooks =
-            agent.after_hooks || parent.is_some_and(|parent| parent.agent.after_hooks);
-        let state = AgentState {
-            agent: Agent { after_hooks, ..agent.clone() },
-            process: None,
-            began: self.now,
-            began_at: position,
-            turn: parent.map_or(position, |parent| parent.turn),
-            last_seen: self.now,
-            edits: 0,
-            is_forgotten: self.has_forgotten && parent.is_none_or(|parent| parent.is_forgotten),
-            notes: Vec::new(),
-            trail: None,
-            shells: Vec::new(),
-            delegated: Vec::new(),
-            terms: None,
-            sponsor: sponsor.clone(),
-            working_in: BTreeSet::new(),
-        };
-        self.agents.insert(agent.id.clone(), state);
+        self.agents.add(agent, sponsor.clone(), self.now, self.store.last_change());
         let (agent, others) = (Some(agent.id.clone()), Vec::from_iter(sponsor));
         self.emit(EventKind::SessionStarted, EventData { agent, others, ..EventData::default() })
     }
@@ -148,87 +83,117 @@ impl Engine {
     pub(super) fn reached(
         &mut self,
         client: Client,
-        agent: &Agent,
+        agent: Agent,
         root: &Root,
         milestone: Milestone,
-    ) -> Result<Reply> {
-        let id = &agent.id;
+    ) -> Result<()> {
+        let ticket = self.clients.ticket(client);
+        let answer = then(move |engine, ()| engine.clients.answer_ticket(ticket, Ok(Reply::Done)));
         if milestone == Milestone::Ended {
-            return self.end_agent(id).map(|()| Reply::Done);
+            return self.end_agent(agent.id, answer);
         }
-        self.greet(client, agent, root)?;
-        if milestone == Milestone::BatchEnded {
-            self.claim_trail(id)?;
-        }
-        if milestone != Milestone::Started {
-            self.close_calls(|key, _| key.agent == *id, Outcome::Unknown)?;
-        }
-        if milestone.is_between_turns() {
-            self.end_trail(id)?;
-            self.end_reservations(id, None)?;
-        }
-        let (position, tree) = (self.store.last_change(), self.tree(root));
-        if milestone != Milestone::BatchEnded
-            && let Some(state) = self.agents.get_mut(id)
-        {
-            state.is_forgotten &= milestone != Milestone::Started;
-            state.agent.after_hooks |= agent.after_hooks;
-            if milestone.is_between_turns() {
-                state.turn = position;
-                state.working_in =
-                    (milestone == Milestone::TurnBegan).then_some(tree).into_iter().collect();
+        let tree = self.note_alive(client, &agent, root)?;
+        let open = self.calls.of(&agent.id).filter(|_| milestone != Milestone::Started);
+        let over: Vec<_> = open.map(|(key, _)| key.clone()).collect();
+        let has_hooks = self.agents.get(&agent.id).is_some_and(|state| state.agent.after_hooks);
+        let edit = self.agents.recent_edit(&agent.id, self.now).cloned();
+        let edit = edit.filter(|_| {
+            milestone == Milestone::BatchEnded || (has_hooks && milestone.is_between_turns())
+        });
+        let mut files = self.files_of_calls(&over);
+        files.extend(edit.iter().flat_map(|edit| edit.files.clone()));
+        self.once_journaled(
+            files,
+            None,
+            then(move |engine, _| {
+                engine.close_calls(&over, Outcome::Unknown)?;
+                if milestone != Milestone::Started {
+                    engine.agents.set_last_edit(&agent.id, None);
+                }
+                if milestone.is_between_turns() {
+                    engine.end_reservations(&agent.id, None)?;
+                }
+                if milestone != Milestone::BatchEnded {
+                    engine.agents.note_milestone(
+                        &agent,
+                        milestone,
+                        tree,
+                        engine.store.last_change(),
+                    );
+                } else if let Some(edit) = edit {
+                    return engine.credit_hooks(agent.id, edit, answer);
+                }
+                answer(engine, ())
+            }),
+        )
+    }
+
+    /// The harness says that the agent's after-tool hooks have only just finished, so formatting
+    /// of the edited files since the edit is their work, and any other change may be.
+    fn credit_hooks(&mut self, agent: AgentId, edit: LastEdit, next: Then) -> Result<()> {
+        let judge = move |sources: &mut Sources<'_>| {
+            let mut verdicts = Vec::new();
+            for file in &edit.files {
+                let mut changes = sources.store.history(file, edit.after, limits::PAGE)?.changes;
+                changes.retain(|it| {
+                    it.is_unsure() && it.candidates.iter().all(|other| *other == agent)
+                });
+                for change in changes {
+                    let author = match is_only_layout(&change, &|it| sources.content(it))? {
+                        true => hook_author(&agent, &edit.call),
+                        false => Author::unsure(vec![agent.clone()]),
+                    };
+                    verdicts.push((change, author));
+                }
             }
-        }
-        Ok(Reply::Done)
-    }
-
-    pub(super) fn end_agents_of(&mut self, process: Process) -> Result<()> {
-        self.end_jobs(Some(process), None)?;
-        self.end_agents(|state| state.process == Some(process))
-    }
-
-    /// Ends the agents that have no process to watch and have long been silent.
-    pub(super) fn end_silent_agents(&mut self) -> Result<()> {
-        let now = self.now;
-        self.end_agents(|state| {
-            state.process.is_none() && now.since(state.last_seen) > limits::AGENT_SILENCE
+            Ok(verdicts)
+        };
+        self.consult(judge, |engine, verdicts| {
+            verdicts?
+                .iter()
+                .try_for_each(|(change, author)| engine.store.reattribute(change, author))?;
+            next(engine, ())
         })
     }
 
-    fn end_agents(&mut self, is_over: impl Fn(&AgentState) -> bool) -> Result<()> {
-        let over: Vec<_> = self
-            .agents
-            .values()
-            .filter(|state| is_over(state))
-            .map(|state| state.agent.id.clone())
-            .collect();
-        over.iter().try_for_each(|id| self.end_agent(id))
+    pub(super) fn end_agents_of(&mut self, process: Process) -> Result<()> {
+        self.end_background_jobs(Some(process), None)?;
+        self.end_agents(|state| state.process == Some(process))
     }
 
-    fn end_agent(&mut self, id: &AgentId) -> Result<()> {
+    pub(super) fn end_agents(&mut self, is_over: impl Fn(&AgentState) -> bool) -> Result<()> {
+        let over = self.agents.iter().filter(|state| is_over(state));
+        let over: Vec<_> = over.map(|state| state.agent.id.clone()).collect();
+        over.into_iter().try_for_each(|id| self.end_agent(id, then(|_, ()| Ok(()))))
+    }
+
+    fn end_agent(&mut self, id: AgentId, next: Then) -> Result<()> {
         self.free_leases_of(|ask| id.covers(&ask.holder) && ask.kind != LeaseKind::Edit)?;
-        self.close_calls(|key, _| id.covers(&key.agent), Outcome::Unknown)?;
-        self.free_leases_of(|ask| id.covers(&ask.holder))?;
-        // A subagent's job may outlive it, but not its session.
-        self.end_jobs(None, Some(id).filter(|id| id.session() == **id))?;
-        for ended in
-            self.agents.keys().filter(|other| id.covers(other)).cloned().collect::<Vec<_>>()
-        {
-            let sent = self.notes_sent.remove(&ended).unwrap_or(0);
-            let unread =
-                self.agents.remove(&ended).into_iter().flat_map(|state| state.notes).skip(sent);
-            unread.for_each(|note| self.leave_note(&ended, note));
-            self.emit(
-                EventKind::SessionEnded,
-                EventData { agent: Some(ended), ..EventData::default() },
-            )?;
-        }
-        self.stashes.retain(|_, owner| self.agents.keys().any(|live| live.covers(owner)));
-        Ok(())
-    }
-
-    /// The agent itself, or else the closest of those that it is a subagent of.
-    pub(super) fn nearest_live(&self, id: &AgentId) -> Option<AgentId> {
-        id.with_parents().find(|id| self.agents.contains_key(id))
+        let own_calls = |engine: &Self, id: &AgentId| -> Vec<CallKey> {
+            engine
+                .calls
+                .iter()
+                .filter(|(key, _)| id.covers(&key.agent))
+                .map(|(key, _)| key.clone())
+                .collect()
+        };
+        let files = self.files_of_calls(&own_calls(self, &id));
+        self.once_journaled(
+            files,
+            None,
+            then(move |engine, _| {
+                engine.close_calls(&own_calls(engine, &id), Outcome::Unknown)?;
+                engine.free_leases_of(|ask| id.covers(&ask.holder))?;
+                // A subagent's job may outlive it, but not its session.
+                engine.end_background_jobs(None, Some(&id).filter(|id| id.session() == **id))?;
+                for ended in engine.agents.remove(&id) {
+                    engine.emit(
+                        EventKind::SessionEnded,
+                        EventData { agent: Some(ended), ..EventData::default() },
+                    )?;
+                }
+                next(engine, ())
+            }),
+        )
     }
 }

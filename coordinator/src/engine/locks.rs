@@ -8,12 +8,13 @@ use mflow_protocol::{
     Place, Region, Reply, Result, Scope, Token, limits,
 };
 
-use super::leases::{Lease, Purpose};
-use super::trees::resource;
-use super::{Client, Engine, Parked, wording};
+use super::{Client, Engine, Parked};
+use crate::leases::{Lease, Purpose};
+use crate::trees::resource;
+use crate::wording;
 
 impl Engine {
-    pub(super) fn lock(&mut self, client: Client, request: LockRequest) -> Result<Option<Reply>> {
+    pub(super) fn lock(&mut self, client: Client, request: LockRequest) -> Result<()> {
         let LockRequest {
             id,
             caller,
@@ -34,7 +35,7 @@ impl Engine {
         limits::REASON_BYTES.check(reason.as_ref().map_or(0, String::len))?;
         let deadline = wait.map(|wait| self.now + wait);
         let is_tied = kind == LeaseKind::Command || git.is_some();
-        if !self.leases.contains_key(&id) {
+        if !self.leases.has(id) {
             let holder = self.identify(client, &caller)?;
             inside.extend(self.enclosing_leases(&holder));
             let mut ask = Ask {
@@ -43,26 +44,27 @@ impl Engine {
                 inside,
                 ..Ask::new(id, holder, kind, self.regions(&places)?)
             };
-            if let Some(git) = &git {
-                self.add_git_regions(&mut ask, git);
-            }
+            let hides_changes_in =
+                Vec::from_iter(git.and_then(|git| self.add_git_regions(&mut ask, &git)));
             ask.regions.extend(
                 queue.map(|name| {
                     resource(&format!("queue/{}", blake3::hash(name.as_bytes())), name)
                 }),
             );
             let same = self
+                .leases
                 .same_locks(&ask)
                 .find(|lease| lease.ask.shared == shared && lease.is_local == local)
                 .map(|lease| lease.ask.id);
             if let Some(id) = same {
-                if let (Some(lease), Some(_)) = (self.leases.get_mut(&id), &reason) {
-                    lease.reason = reason;
+                if let Some(reason) = reason {
+                    self.leases.set_reason(id, reason);
                 }
-                return Ok(Some(self.extend(id, duration)));
+                let extended = self.extend(id, duration);
+                return self.clients.answer(client, Ok(extended));
             }
             if deadline.is_none()
-                && let Some(error) = self.hopeless(&ask, None)?
+                && let Some(error) = self.refuse_if_outlasted(&ask, None)?
             {
                 return Err(error);
             }
@@ -75,16 +77,20 @@ impl Engine {
                 reason,
                 is_local: local,
                 waits: deadline.is_some(),
+                hides_changes_in,
                 ..lease
             })?;
         }
         if is_tied {
-            self.tied.insert(id, client);
+            self.leases.tie(id, client.id);
         }
-        Ok(match &self.leases[&id] {
-            lease if lease.token.is_some() => Some(Reply::Lease(self.lease_info(lease))),
-            _ => self.park(client, Parked::Lease(id)),
-        })
+        match &self.leases[id] {
+            lease if lease.token.is_some() => {
+                self.clients.reply(client, Reply::Lease(self.lease_info(lease)))
+            }
+            _ => self.clients.park(client, Parked::Lease(id)),
+        }
+        Ok(())
     }
 
     fn regions(&mut self, places: &[Place]) -> Result<Vec<Region>> {
@@ -92,42 +98,31 @@ impl Engine {
         places.iter().map(|place| self.region(place)).collect()
     }
 
-    /// The holder's other locks or claims on exactly what `ask` names.
-    fn same_locks(&self, ask: &Ask) -> impl Iterator<Item = &Lease> {
-        let is_standing = matches!(ask.kind, LeaseKind::Lock | LeaseKind::Claim);
-        let first = ask.regions.get(..usize::from(is_standing)).unwrap_or_default();
-        let held = self.table.held_in(first).into_iter().map(|entry| &self.leases[&entry.ask.id]);
-        held.filter(move |Lease { ask: other, .. }| {
-            (&other.holder, other.kind, &other.regions) == (&ask.holder, ask.kind, &ask.regions)
-                && other.id != ask.id
-        })
-    }
-
     pub(super) fn lock_granted(&mut self, id: LeaseId) -> Result<Reply> {
         // Going from shared to exclusive, or back, replaces the earlier lock.
         let replaced: Vec<_> =
-            self.same_locks(&self.leases[&id].ask).map(|lease| lease.ask.id).collect();
+            self.leases.same_locks(&self.leases[id].ask).map(|lease| lease.ask.id).collect();
         for other in replaced {
             self.end_lease(other, EventKind::LockReleased, None)?;
         }
-        Ok(Reply::Lease(self.lease_info(&self.leases[&id])))
+        Ok(Reply::Lease(self.lease_info(&self.leases[id])))
     }
 
     fn extend(&mut self, id: LeaseId, duration: Duration) -> Reply {
-        self.set_deadline(id, self.now + duration);
-        if self.leases[&id].is_standing() {
+        self.leases.set_deadline(id, self.now + duration);
+        if self.leases[id].is_standing() {
             self.tell_room(id, true);
         }
-        Reply::Lease(self.lease_info(&self.leases[&id]))
+        Reply::Lease(self.lease_info(&self.leases[id]))
     }
 
     fn held(&self, id: LeaseId, token: Token) -> Result<&Lease> {
-        let lease = self.leases.get(&id).filter(|lease| matches!(lease.purpose, Purpose::Named));
+        let lease = self.leases.get(id).filter(|lease| matches!(lease.purpose, Purpose::Named));
         lease.filter(|lease| lease.token == Some(token)).ok_or_else(|| self.not_held(id))
     }
 
     pub(super) fn not_held(&self, id: LeaseId) -> Error {
-        let ended = self.ended.iter().find(|ended| ended.ask.id == id);
+        let ended = self.leases.ended(|ask| ask.id == id);
         let successors = ended.map_or_else(Vec::new, |ended| self.blockers(&ended.ask));
         wording::not_held(ended, &successors)
     }
@@ -142,7 +137,7 @@ impl Engine {
         limits::check_lock_time(duration)?;
         // The connection that it was tied to may have gone with an earlier coordinator.
         if matches!(self.held(id, token)?.ask.kind, LeaseKind::Command | LeaseKind::Edit) {
-            self.tied.insert(id, client);
+            self.leases.tie(id, client.id);
         }
         Ok(self.extend(id, duration))
     }
@@ -152,14 +147,10 @@ impl Engine {
         self.end_lease(id, EventKind::LockReleased, None)
     }
 
-    pub(super) fn watch_lease(
-        &mut self,
-        client: Client,
-        id: LeaseId,
-        token: Token,
-    ) -> Result<Option<Reply>> {
+    pub(super) fn watch_lease(&mut self, client: Client, id: LeaseId, token: Token) -> Result<()> {
         self.held(id, token)?;
-        Ok(self.park(client, Parked::Watch(id)))
+        self.clients.park(client, Parked::Watch(id));
+        Ok(())
     }
 
     pub(super) fn revoke(
@@ -169,7 +160,7 @@ impl Engine {
         id: LeaseId,
         token: Token,
     ) -> Result<()> {
-        let is_a_teammates = !self.leases.contains_key(&id) && self.room_lease(id).is_some();
+        let is_a_teammates = !self.leases.has(id) && self.room_lease(id).is_some();
         if let Some(member) = self.room.as_mut().filter(|_| is_a_teammates) {
             member.revoke(self.now, id);
             return Ok(());
@@ -197,15 +188,10 @@ impl Engine {
         let near: Vec<&Lease> = match named[..] {
             [] => self
                 .leases
-                .values()
+                .iter()
                 .filter(|lease| lease.token.is_some() && is_own(&lease.ask))
                 .collect(),
-            _ => self
-                .table
-                .held_in(&named)
-                .into_iter()
-                .map(|entry| &self.leases[&entry.ask.id])
-                .collect(),
+            _ => self.leases.held_in(&named),
         };
         let (freed, others): (Vec<&Lease>, _) = near.into_iter().partition(|lease| {
             (force || (is_own(&lease.ask) && lease.is_standing()))
@@ -213,10 +199,7 @@ impl Engine {
         });
         if freed.is_empty() && (elsewhere.is_empty() || !force) {
             let others: Vec<_> = others.into_iter().chain(&elsewhere).cloned().collect();
-            let ended = self
-                .ended
-                .iter()
-                .find(|ended| is_own(&ended.ask) && ended.ask.regions.iter().any(is_named));
+            let ended = self.leases.ended(|ask| is_own(ask) && ask.regions.iter().any(is_named));
             if !named.is_empty() && (ended.is_some() || !others.is_empty()) {
                 return Err(wording::not_held(ended, &others));
             }
@@ -232,8 +215,8 @@ impl Engine {
                 .map(|r| r.label.clone())
                 .collect();
             released
-                .push(LeaseInfo { paths: paths.clone(), ..self.lease_info(&self.leases[&ask.id]) });
-            if !is_own(&ask) || !self.leases[&ask.id].is_standing() {
+                .push(LeaseInfo { paths: paths.clone(), ..self.lease_info(&self.leases[ask.id]) });
+            if !is_own(&ask) || !self.leases[ask.id].is_standing() {
                 let why = format!(
                     "{} unlocked it by force",
                     callers[0].as_ref().map_or("", |id| id.as_str())
@@ -243,26 +226,22 @@ impl Engine {
                 self.end_lease(ask.id, EventKind::LockReleased, None)?;
             } else {
                 self.narrow(ask.id, |region| !is_named(region));
-                let data = EventData { paths, ..self.leases[&ask.id].event() };
+                let data = EventData { paths, ..self.leases[ask.id].event() };
                 self.emit(EventKind::LockReleased, data)?;
             }
         }
-        self.ended.retain(|ended| !(is_own(&ended.ask) && ended.ask.regions.iter().any(is_named)));
+        self.leases.forget_ended(|ask| is_own(ask) && ask.regions.iter().any(is_named));
         Ok(Reply::Leases(released))
     }
 
     pub(super) fn narrow(&mut self, id: LeaseId, keep: impl Fn(&Region) -> bool) {
-        if let Some(lease) = self.leases.get_mut(&id) {
-            lease.ask.regions.retain(&keep);
-            self.table.narrow(id, keep);
-            self.tell_room(id, true);
-        }
+        self.leases.narrow(id, keep);
+        self.tell_room(id, true);
     }
 
     pub(super) fn list_leases(&self, after: Option<LeaseId>) -> Vec<LeaseInfo> {
         let after = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let own =
-            self.leases.range((after, Bound::Unbounded)).map(|(_, lease)| self.lease_info(lease));
+        let own = self.leases.after(after).map(|lease| self.lease_info(lease));
         let mut page: Vec<_> =
             own.take(limits::PAGE).chain(self.others_leases(after).take(limits::PAGE)).collect();
         page.sort_by_key(|lease| lease.id);
@@ -273,10 +252,10 @@ impl Engine {
     /// Ends the waits, locks and claims of holders whose session is over.
     pub(super) fn free_leases_of(&mut self, is_over: impl Fn(&Ask) -> bool) -> Result<()> {
         const WHY: &str = "its holder's session ended";
-        let theirs = self.leases.values().filter(|lease| is_over(&lease.ask));
+        let theirs = self.leases.iter().filter(|lease| is_over(&lease.ask));
         // A repair is owed whatever became of its author, and a command still has its own process.
         let theirs = theirs.filter(|lease| {
-            !matches!(lease.purpose, Purpose::Repair(_)) && !self.tied.contains_key(&lease.ask.id)
+            !matches!(lease.purpose, Purpose::Repair(_)) && !self.leases.is_tied(lease.ask.id)
         });
         let mut theirs: Vec<_> =
             theirs.map(|lease| (lease.token.is_some(), lease.ask.id)).collect();

@@ -1,75 +1,64 @@
-//! The coordinator's decisions: leases, then the guard, then the journal.
+//! Puts the coordinator's parts together: leases, then the guard, then the journal.
 //!
 //! Requests and the time come in, and replies go out through [`Engine::commit`], which saves first.
-//! Files and processes are reached only through a [`Host`], so a simulation can drive all of it.
+//! Files and processes are reached only through a [`Host`], and slow work leaves as a [`Job`], so a
+//! simulation can drive all of it.
 //!
 //! A method that fails leaves the engine ahead of its store. Its owner then resumes a new engine
 //! from the store, exactly as after a crash.
 
 mod agents;
-mod authors;
-mod buried;
-mod calls;
+mod assign;
+mod begin;
 mod charges;
+mod clients;
+mod end;
 mod guard;
 mod history;
-mod host;
 mod identity;
+mod jobs;
+mod lanes;
 mod leases;
 mod locks;
+mod losses;
 mod notes;
 mod observe;
 mod overlaps;
 mod prune;
+mod record;
 mod repair;
 mod reservations;
 mod rewrite;
 mod room;
+mod serve;
 mod status;
-mod sweep;
 mod sync;
 mod trees;
-mod uncommitted;
-mod views;
-mod wording;
 mod write;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-
 use mflow_platform::os::Process;
-use mflow_protocol::{
-    AgentId, Code, Error, EventData, EventId, EventKind, LeaseId, Milestone, Reply, Request,
-    Result, Root, Timestamp, Token, text,
-};
+use mflow_protocol::{EventData, EventKind, LeaseId, Reply, Request, Result, Root, Timestamp};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use crate::agents::Agents;
+use crate::calls::Calls;
+use crate::host::{Freshness, Host};
+use crate::journal::Backlog;
+use crate::leases::Leases;
 use crate::room::{Health, Member};
-use crate::store::{File, Retention, Saved, Store};
-use crate::table::Table;
-use agents::AgentState;
-use authors::Command;
-use calls::{CallKey, OpenCall};
-pub use host::{Found, Freshness, GitActivity, Host, News, Revision, Scan};
-use leases::{Ended, Job, Lease};
-use observe::Backlog;
-use overlaps::Origin;
+use crate::store::{Retention, Store};
+use crate::trees::Trees;
+pub use clients::Client;
+use clients::{Clients, Parked};
+use jobs::Jobs;
+pub use jobs::{Done, Job};
+use lanes::Lanes;
+use overlaps::Overlaps;
 use prune::Schedule;
-use repair::Debt;
-use status::Activity;
-use sync::{Switch, Syncing, Track};
-use trees::Trees;
-use write::{Finished, Plan};
-
-/// One connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Client {
-    pub id: u64,
-    /// Its process, if this side can see it.
-    pub pid: Option<u32>,
-    /// Whether the pids that it names mean the same here.
-    pub shares_pids: bool,
-}
+use repair::Repairs;
+use sync::Syncing;
+use write::Plans;
 
 pub struct Settings {
     /// The main worktree, which keeps its history if the repository is moved.
@@ -80,64 +69,30 @@ pub struct Settings {
     pub has_forgotten: bool,
 }
 
-/// Why a client has no reply yet.
-enum Parked {
-    Lease(LeaseId),
-    Watch(LeaseId),
-    Events(EventId),
-    Repairs { agent: AgentId, until: Timestamp },
-    CatchUp(Box<Request>),
-    Room,
-}
-
+/// Each part keeps its state to itself.
 pub struct Engine {
     store: Store,
     host: Box<dyn Host>,
-    retention: Retention,
-    has_forgotten: bool,
     rng: ChaCha8Rng,
     now: Timestamp,
     started: Timestamp,
+    clients: Clients,
+    jobs: Jobs,
+
+    trees: Trees,
+    leases: Leases,
+    agents: Agents,
+    calls: Calls,
+
+    backlog: Backlog,
+    lanes: Lanes,
+    repairs: Repairs,
+    plans: Plans,
     pruning: Schedule,
 
-    table: Table,
-    trees: Trees,
-    leases: Saved<LeaseId, Lease>,
-    tokens: Saved<(), Token>,
-    agents: Saved<AgentId, AgentState>,
-    calls: Saved<CallKey, OpenCall>,
-    commands: Saved<CallKey, Command>,
-    debts: Saved<File, Debt>,
-    origins: Saved<File, Origin>,
-    plans: Saved<LeaseId, Plan>,
-    finished: Saved<LeaseId, Finished>,
-    stashes: Saved<String, AgentId>,
-    activity: Saved<(String, u32), Activity>,
-
     room: Option<Member>,
-    /// Requests that the room has yet to grant, and when to look at each again.
-    awaiting_room: BTreeMap<LeaseId, Timestamp>,
-    unpublished: BTreeSet<File>,
+    overlaps: Overlaps,
     sync: Syncing,
-    switch: Saved<(), Switch>,
-    tracks: Saved<mflow_protocol::RepoPath, Track>,
-
-    timers: BTreeSet<(Timestamp, LeaseId)>,
-    jobs: BTreeMap<LeaseId, Job>,
-    reservations: BTreeSet<LeaseId>,
-    ended: VecDeque<Ended>,
-    /// Leases that end with a client's connection.
-    tied: BTreeMap<LeaseId, Client>,
-    backlog: Backlog,
-    parked: BTreeMap<Client, Parked>,
-    replies: Vec<(Client, Reply)>,
-    /// How many of each agent's notes are in `replies`.
-    notes_sent: BTreeMap<AgentId, usize>,
-}
-
-/// Whether an error means that the store failed, not just one request.
-pub fn is_fatal(error: &Error) -> bool {
-    matches!(error.code, Code::Storage | Code::Corrupt)
 }
 
 impl Engine {
@@ -151,43 +106,26 @@ impl Engine {
         store.roll_back()?;
         let mut engine = Self {
             host,
-            retention: settings.retention,
-            has_forgotten: settings.has_forgotten,
             rng: ChaCha8Rng::seed_from_u64(settings.seed),
             now,
             started: now,
-            pruning: Schedule::new(&store, settings.retention, now)?,
-            table: Table::default(),
+            clients: Clients::default(),
+            jobs: Jobs::default(),
             trees: Trees::load(&store, settings.main)?,
-            leases: Saved::load(&store, "lease")?,
-            tokens: Saved::load(&store, "token")?,
-            agents: Saved::load(&store, "agent")?,
-            calls: Saved::load(&store, "call")?,
-            commands: Saved::load(&store, "command")?,
-            debts: Saved::load(&store, "debt")?,
-            origins: Saved::load(&store, "origin")?,
-            plans: Saved::load(&store, "plan")?,
-            finished: Saved::load(&store, "finished")?,
-            stashes: Saved::load(&store, "stash")?,
-            activity: Saved::load(&store, "activity")?,
-            switch: Saved::load(&store, "sync")?,
-            tracks: Saved::load(&store, "track")?,
-            sync: Syncing::default(),
-            store,
-            room: None,
-            awaiting_room: BTreeMap::new(),
-            unpublished: BTreeSet::new(),
-            timers: BTreeSet::new(),
-            jobs: BTreeMap::new(),
-            reservations: BTreeSet::new(),
-            ended: VecDeque::new(),
-            tied: BTreeMap::new(),
+            leases: Leases::load(&store)?,
+            agents: Agents::load(&store, settings.has_forgotten)?,
+            calls: Calls::load(&store)?,
             backlog: Backlog::default(),
-            parked: BTreeMap::new(),
-            replies: Vec::new(),
-            notes_sent: BTreeMap::new(),
+            lanes: Lanes::default(),
+            repairs: Repairs::load(&store)?,
+            plans: Plans::load(&store)?,
+            pruning: Schedule::new(&store, settings.retention, now)?,
+            room: None,
+            overlaps: Overlaps::load(&store)?,
+            sync: Syncing::load(&store)?,
+            store,
         };
-        engine.resume_leases()?;
+        engine.end_interrupted_leases()?;
         engine.resume_repairs()?;
         engine.finish_plans()?;
         engine.resume_agents()?;
@@ -211,7 +149,9 @@ impl Engine {
     pub fn disconnected(&mut self, now: Timestamp, client: Client) -> Result<()> {
         self.now = now;
         self.unpark(client)?;
-        self.release_tied(client)?;
+        for id in self.leases.tied_to(client.id) {
+            self.end_lease(id, EventKind::LockReleased, Some("its process ended"))?;
+        }
         self.settle()
     }
 
@@ -225,57 +165,51 @@ impl Engine {
         self.now = now;
         self.check_on_room()?;
         self.expire_leases()?;
+        self.end_overdue_lanes()?;
         self.settle()
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let repairs = self.parked.values().filter_map(|parked| match parked {
-            Parked::Repairs { until, .. } => Some(*until),
-            _ => None,
-        });
-        self.timers
-            .first()
-            .map(|(deadline, _)| *deadline)
-            .into_iter()
-            .chain(repairs)
-            .chain(self.room_deadline())
-            .chain(self.sync_deadline())
-            .min()
+        let deadlines = [
+            self.leases.next_deadline().map(|(deadline, _)| deadline),
+            self.clients.next_deadline(),
+            self.lanes.next_deadline(),
+            self.room_deadline(),
+            self.sync_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
-    /// Journals a little of what the watcher has reported, and says whether there is more.
+    /// Journals a little of what the watcher has reported, and says whether more can be done at once.
     pub fn work(&mut self, now: Timestamp) -> Result<bool> {
         self.now = now;
         self.take_news(Freshness::Settled)?;
-        let has_more = self.work_off_backlog()?;
-        if !has_more {
+        self.work_off_backlog()?;
+        if !self.has_work() {
             self.host.rest();
-            for (client, parked) in self.take_parked(|parked| matches!(parked, Parked::CatchUp(_)))
-            {
-                if let Parked::CatchUp(request) = parked {
-                    self.serve_history(client, *request, Freshness::Complete)?;
-                }
-            }
         }
         self.settle()?;
-        Ok(has_more)
+        Ok(self.can_work_now())
     }
 
     pub fn has_work(&self) -> bool {
-        !self.backlog.is_empty()
+        !self.backlog.is_empty() || !self.lanes.is_empty()
+    }
+
+    pub fn can_work_now(&self) -> bool {
+        !self.lanes.ready(&self.backlog).is_empty()
     }
 
     /// Whether the coordinator could leave without anyone noticing.
     pub fn is_idle(&self) -> bool {
         self.room.is_none()
-            && self.leases.is_empty()
-            && self.agents.values().all(|agent| agent.process.is_none())
+            && self.leases.count() == 0
+            && self.agents.iter().all(|agent| agent.process.is_none())
     }
 
-    /// Whether some client would hear of the next commit.
+    /// Whether a client or a worker is waiting for the next commit.
     pub fn is_awaited(&self) -> bool {
-        let follows = |parked: &Parked| matches!(parked, Parked::Events(_) | Parked::Room);
-        !self.replies.is_empty() || self.parked.values().any(follows)
+        self.clients.await_commit() || self.jobs.are_waiting()
     }
 
     /// Saves what has happened, and only then hands over the replies that announce it.
@@ -284,146 +218,45 @@ impl Engine {
         self.save()?;
         let last = self.store.last_event();
         for (client, parked) in
-            self.take_parked(|parked| matches!(parked, Parked::Events(after) if *after < last))
+            self.clients.take(|it| matches!(it, Parked::Events(after) if *after < last))
         {
             if let Parked::Events(after) = parked {
-                self.reply(client, Reply::Events(self.store.events(after)?));
+                self.clients.reply(client, Reply::Events(self.store.events(after)?));
             }
         }
-        if !self.room.as_ref().is_some_and(|member| {
-            matches!(member.health(self.now), Health::Connecting | Health::Settling)
-        }) {
-            for (client, _) in self.take_parked(|parked| matches!(parked, Parked::Room)) {
+        let health = self.room.as_ref().map(|member| member.health(self.now));
+        if !matches!(health, Some(Health::Connecting | Health::Settling)) {
+            for (client, _) in self.clients.take(|parked| matches!(parked, Parked::Room)) {
                 self.serve(client, Request::Status)?;
             }
         }
-        self.forget_sent_notes();
-        Ok(std::mem::take(&mut self.replies))
+        self.agents.forget_sent_notes();
+        Ok(self.clients.take_replies())
     }
 
     fn save(&mut self) -> Result<()> {
         self.trees.save(&self.store)?;
         self.leases.save(&self.store)?;
-        self.tokens.save(&self.store)?;
         self.agents.save(&self.store)?;
         self.calls.save(&self.store)?;
-        self.commands.save(&self.store)?;
-        self.debts.save(&self.store)?;
-        self.origins.save(&self.store)?;
+        self.repairs.save(&self.store)?;
         self.plans.save(&self.store)?;
-        self.finished.save(&self.store)?;
-        self.stashes.save(&self.store)?;
-        self.activity.save(&self.store)?;
-        self.switch.save(&self.store)?;
-        self.tracks.save(&self.store)?;
+        self.overlaps.save(&self.store)?;
+        self.sync.save(&self.store)?;
         self.store.commit()
     }
 
-    fn serve(&mut self, client: Client, request: Request) -> Result<()> {
-        let answer = match request {
-            Request::Begin { agent, call, wait } => {
-                let agent = self.tell_apart(client, agent, false);
-                self.begin(client, &agent, call, self.now + wait)
-            }
-            Request::End { agent, root, end } => {
-                let agent = self.tell_apart(client, agent, false);
-                self.end(client, &agent, &root, &end)
-            }
-            Request::Reached { agent, root, milestone } => {
-                let agent = self.tell_apart(client, agent, milestone == Milestone::Started);
-                self.reached(client, &agent, &root, milestone).map(Some)
-            }
-            Request::TakeCharge { agent, root, charge } => {
-                self.take_charge(client, &agent, &root, charge).map(Some)
-            }
-            Request::Lock(request) => self.lock(client, request),
-            Request::Renew { id, token, duration } => {
-                self.renew(client, id, token, duration).map(Some)
-            }
-            Request::Release { id, token } => self.release(id, token).map(|()| Some(Reply::Done)),
-            Request::Drop { id, token } => {
-                return self
-                    .release(id, token)
-                    .or_else(|e| if is_fatal(&e) { Err(e) } else { Ok(()) });
-            }
-            Request::Watch { id, token } => self.watch_lease(client, id, token),
-            Request::Unlock { caller, places, force } => {
-                self.unlock(client, &caller, &places, force).map(Some)
-            }
-            Request::Revoke { id, token, caller } => {
-                self.revoke(client, &caller, id, token).map(|()| Some(Reply::Done))
-            }
-            Request::Locks { after } => Ok(Some(Reply::Leases(self.list_leases(after)))),
-            Request::Identify(caller) => {
-                self.identify(client, &caller).map(|id| Some(Reply::Agent(id)))
-            }
-            Request::Events { after, wait } => {
-                self.store.events(after).map(|events| match events[..] {
-                    [] if wait => {
-                        self.park(client, Parked::Events(after.max(self.store.last_event())))
-                    }
-                    _ => Some(Reply::Events(events)),
-                })
-            }
-            Request::Content(version) => self
-                .store
-                .content(version)
-                .map(|content| Some(Reply::Content(content.bytes().map(text::encode)))),
-            Request::HooksRan { root, agent, paths } => {
-                self.journal_commit_hooks(&root, agent, paths).map(|()| Some(Reply::Done))
-            }
-            Request::Committed { root, receipts } => {
-                let tree = self.tree(&root);
-                let add = |(path, receipt)| self.store.add_receipt(&File { tree, path }, &receipt);
-                receipts.into_iter().try_for_each(add).map(|()| Some(Reply::Done))
-            }
-            Request::Post(events) => events
-                .into_iter()
-                .try_for_each(|(kind, data)| self.emit(kind, data))
-                .map(|()| Some(Reply::Position(self.store.last_event()))),
-            Request::Status => self.status().map(|status| Some(Reply::Status(status.into()))),
-            Request::AwaitRoom => Ok(self.park(client, Parked::Room)),
-            Request::Stop => Ok(Some(Reply::Done)),
-            history => return self.serve_history(client, history, Freshness::Thorough),
-        };
-        self.answer(client, answer)
-    }
-
-    /// Replies, unless the client was parked. Only a failure of the store is passed up.
-    fn answer(&mut self, client: Client, answer: Result<Option<Reply>>) -> Result<()> {
-        match answer {
-            Ok(Some(reply)) => self.reply(client, reply),
-            Ok(None) => {}
-            Err(error) if is_fatal(&error) => return Err(error),
-            Err(error) => self.reply(client, Reply::Failed(error)),
-        }
-        Ok(())
-    }
-
-    fn reply(&mut self, client: Client, reply: Reply) {
-        self.replies.push((client, reply));
-    }
-
-    fn park(&mut self, client: Client, why: Parked) -> Option<Reply> {
-        self.parked.insert(client, why);
-        None
-    }
-
-    fn take_parked(&mut self, matches: impl Fn(&Parked) -> bool) -> Vec<(Client, Parked)> {
-        self.parked.extract_if(.., |_, parked| matches(parked)).collect()
-    }
-
     fn unpark(&mut self, client: Client) -> Result<()> {
-        match self.parked.remove(&client) {
+        match self.clients.unpark(client) {
             Some(Parked::Lease(id)) => self.abandon_wait(id),
             _ => Ok(()),
         }
     }
 
-    /// Acts on the table's decisions, and on those that they lead to.
+    /// Acts on the leases' and the room's decisions, and on those that they lead to.
     fn settle(&mut self) -> Result<()> {
         loop {
-            if let Some(decision) = self.table.poll_decision() {
+            if let Some(decision) = self.leases.poll_decision() {
                 self.act_on(decision)?;
             } else if let Some(event) = self.room.as_mut().and_then(Member::poll_event) {
                 self.act_on_room(event)?;

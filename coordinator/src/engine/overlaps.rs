@@ -3,20 +3,25 @@
 //! A lease on my copy of a file says nothing about yours, so each checkout's changes are held
 //! against the others': teammates' through the room, and linked worktrees' directly.
 
+use std::collections::BTreeSet;
+
 use mflow_protocol::{
-    AgentId, Change, ChangeKind, EventData, EventKind, Intent, Overlap, Result, Root, Timestamp,
-    limits,
+    AgentId, Change, ChangeKind, Overlap, Reply, Result, Root, Timestamp, limits,
 };
-use mflow_text::Content;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Revision, wording};
-use crate::room::{Standing, Unmerged};
-use crate::store::{File, Known, Warned};
+use super::Engine;
+use super::clients::Ticket;
+use super::jobs::{Then, then};
+use crate::guard::{Difference, OtherChange};
+use crate::host::Revision;
+use crate::room::{Elsewhere, Standing, Unmerged};
+use crate::sources::Sources;
+use crate::store::{File, Known, Saved, Store};
 
 /// What a file held before this checkout's unmerged changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
+struct Origin {
     version: Known,
     agent: Option<AgentId>,
     time: Timestamp,
@@ -24,130 +29,186 @@ pub struct Origin {
     needs_review: bool,
 }
 
-/// A change, and the checkout that has it.
-pub struct Elsewhere {
-    pub checkout: String,
-    pub change: Unmerged,
+pub struct Overlaps {
+    origins: Saved<File, Origin>,
+    /// The room has yet to hear how these stand.
+    unpublished: BTreeSet<File>,
 }
 
-#[derive(Default)]
-pub struct Warnings {
-    pub refusal: Option<String>,
-    pub notes: Vec<String>,
+impl Overlaps {
+    pub fn load(store: &Store) -> Result<Self> {
+        Ok(Self { origins: Saved::load(store, "origin")?, unpublished: BTreeSet::new() })
+    }
+
+    pub fn save(&mut self, store: &Store) -> Result<()> {
+        self.origins.save(store)
+    }
+
+    pub fn publish_again(&mut self, file: File) {
+        self.unpublished.insert(file);
+    }
+}
+
+/// A file that is as HEAD has it differs from the main line only by this branch's commits.
+fn reviewed(
+    sources: &mut Sources<'_>,
+    file: &File,
+    origin: Known,
+    current: Known,
+) -> Result<Known> {
+    if origin == current {
+        return Ok(origin);
+    }
+    let head = sources.committed(file, Revision::HEAD)?;
+    if current != (&head).into() {
+        return Ok(origin);
+    }
+    let (files, root) = sources.repository(file.tree)?;
+    let base = files
+        .merge_base(root)
+        .map_or(head, |base| files.committed(root, &file.path, Revision::Commit(&base)));
+    let known = (&base).into();
+    sources.contents.made.push(base);
+    Ok(known)
 }
 
 impl Engine {
-    pub(super) fn note_unmerged(&mut self, file: &File, change: &Change) {
-        let earlier = self.origins.get(file).map(|origin| (origin.version, origin.needs_review));
+    pub(super) fn note_unmerged(&mut self, file: &File, change: &Change) -> Result<()> {
+        let earlier =
+            self.overlaps.origins.get(file).map(|origin| (origin.version, origin.needs_review));
         let is_edit =
             !matches!(change.kind, ChangeKind::Shell | ChangeKind::External | ChangeKind::Git);
         if earlier.is_none() && !is_edit && self.room.is_none() && !self.trees.has_linked() {
-            return;
+            return Ok(());
         }
         // An edit on top of an unreviewed change hides what git did, so that is reviewed first.
         let (version, needs_review) = earlier.unwrap_or((Known { version: change.before }, false));
         let version = if needs_review && is_edit {
-            self.reviewed(file, version, Known { version: change.before })
+            self.work_here(|it| reviewed(it, file, version, Known { version: change.before }))?
         } else {
             version
         };
-        self.origins.insert(
+        self.overlaps.origins.insert(
             file.clone(),
             Origin { version, agent: change.agent.clone(), time: self.now, needs_review: !is_edit },
         );
-        self.unpublished.extend(self.room.is_some().then(|| file.clone()));
+        self.overlaps.unpublished.extend(self.room.is_some().then(|| file.clone()));
+        Ok(())
     }
 
-    /// A file that is as HEAD has it differs from the main line only by this branch's commits.
-    fn reviewed(&mut self, file: &File, origin: Known, current: Known) -> Known {
-        if origin == current {
-            return origin;
-        }
-        let root = self.trees.root(file.tree);
-        let head = self.host.committed(root, &file.path, Revision::HEAD);
-        if current != (&head).into() {
-            return origin;
-        }
-        let base = self
-            .host
-            .merge_base(root)
-            .map_or(head, |base| self.host.committed(root, &file.path, Revision::Commit(&base)));
-        if self.store.keep(&base, self.now).is_ok() { (&base).into() } else { origin }
+    fn last_version(&self, file: &File) -> Result<Known> {
+        Ok(Known { version: self.store.head(file)?.and_then(|head| head.version) })
     }
 
-    fn unmerged(&mut self, file: &File) -> Result<Option<Unmerged>> {
-        let Some(mut origin) = self.origins.get(file).cloned() else { return Ok(None) };
-        let current = Known { version: self.store.head(file)?.and_then(|head| head.version) };
+    /// Asks git in advance what would otherwise be asked while everyone waits.
+    pub(super) fn review_origins(&mut self, files: Vec<File>, next: Then) -> Result<()> {
+        let mut due = Vec::new();
+        for file in files {
+            if let Some(origin) =
+                self.overlaps.origins.get(&file).filter(|origin| origin.needs_review)
+            {
+                due.push((origin.version, self.last_version(&file)?, file));
+            }
+        }
+        let review = move |sources: &mut Sources<'_>| {
+            let each = due.iter().map(|(origin, current, file)| {
+                Ok((reviewed(sources, file, *origin, *current)?, *current, file.clone()))
+            });
+            each.collect::<Result<Vec<_>>>()
+        };
+        self.consult(review, |engine, reviewed| {
+            for (version, current, file) in reviewed? {
+                if engine.last_version(&file)? == current
+                    && let Some(origin) = engine.overlaps.origins.get_mut(&file)
+                {
+                    (origin.version, origin.needs_review) = (version, false);
+                }
+            }
+            next(engine, ())
+        })
+    }
+
+    fn difference(&mut self, file: &File) -> Result<Option<Difference>> {
+        let Some(mut origin) = self.overlaps.origins.get(file).cloned() else { return Ok(None) };
+        let current = self.last_version(file)?;
         if origin.needs_review {
-            origin = Origin {
-                version: self.reviewed(file, origin.version, current),
-                needs_review: false,
-                ..origin
-            };
-            self.origins.insert(file.clone(), origin.clone());
+            origin.version = self.work_here(|it| reviewed(it, file, origin.version, current))?;
+            self.overlaps
+                .origins
+                .insert(file.clone(), Origin { needs_review: false, ..origin.clone() });
         }
         if origin.version == current || !self.is_shared(file.tree, &file.path) {
-            self.origins.remove(file);
+            self.overlaps.origins.remove(file);
             return Ok(None);
         }
-        let (before, after) =
-            (self.store.content(origin.version.version)?, self.store.content(current.version)?);
-        Ok(Some(Unmerged::new(
-            &before,
-            &after,
-            origin.agent,
-            self.host.branch(self.trees.root(file.tree)),
-            origin.time,
-        )))
+        let branch = self.host.files().branch(self.trees.root(file.tree));
+        Ok(Some(Difference {
+            from: origin.version,
+            to: current,
+            agent: origin.agent,
+            branch,
+            time: origin.time,
+        }))
     }
 
     /// Runs before a lease is released in the room, so that its next holder has heard of the change.
     pub(super) fn publish(&mut self) -> Result<()> {
-        while let Some(file) = self.unpublished.pop_first() {
-            let change = if self.is_synced(&file) { None } else { self.unmerged(&file)? };
-            self.room.iter_mut().for_each(|member| {
-                member.publish(self.now, file.tree, file.path.clone(), change.clone())
-            });
+        while let Some(file) = self.overlaps.unpublished.pop_first() {
+            let change = if self.is_synced(&file) { None } else { self.difference(&file)? };
+            let change = change.map(|it| it.describe(&self.store)).transpose()?;
+            if let Some(member) = &mut self.room {
+                member.publish(self.now, file.tree, file.path, change);
+            }
         }
         Ok(())
     }
 
     pub(super) fn publish_all(&mut self) -> Result<()> {
-        self.unpublished.extend(self.origins.keys().cloned());
+        self.overlaps.unpublished.extend(self.overlaps.origins.keys().cloned());
         self.publish()
     }
 
     /// Forgets the changes of worktrees that are gone, or have been idle for a day.
     pub(super) fn forget_idle_changes(&mut self) {
         let is_recent = |origin: &Origin| self.now.since(origin.time) < limits::OVERLAP_IDLE;
-        let mut active: std::collections::BTreeSet<_> = self
+        let mut active: BTreeSet<_> = self
+            .overlaps
             .origins
             .iter()
             .filter(|(_, origin)| is_recent(origin))
             .map(|(file, _)| file.tree)
             .collect();
-        active.retain(|tree| self.host.is_worktree(self.trees.root(*tree)));
-        self.unpublished.extend(
-            self.origins
+        active.retain(|tree| self.host.files().is_worktree(self.trees.root(*tree)));
+        self.overlaps.unpublished.extend(
+            self.overlaps
+                .origins
                 .keys()
                 .filter(|file| self.room.is_some() && !active.contains(&file.tree))
                 .cloned(),
         );
-        self.origins.retain(|file, _| active.contains(&file.tree));
+        self.overlaps.origins.retain(|file, _| active.contains(&file.tree));
     }
 
-    fn changes_elsewhere(&mut self, file: &File) -> Result<Vec<Elsewhere>> {
-        let mut found = self.synced_elsewhere(file)?;
-        for tree in self.trees.all().filter(|tree| *tree != file.tree).collect::<Vec<_>>() {
-            let (theirs, root) =
-                (File { tree, path: file.path.clone() }, self.trees.root(tree).clone());
-            if self.origins.contains_key(&theirs) && self.host.is_worktree(&root) {
-                self.observe(&theirs)?;
-                found.extend(
-                    self.unmerged(&theirs)?
-                        .map(|change| Elsewhere { checkout: root.to_string(), change }),
-                );
-            }
+    /// The same file in each other worktree that has changed it.
+    pub(super) fn in_other_worktrees(&mut self, file: &File) -> Vec<File> {
+        let others = self.trees.roots().all().filter(|tree| *tree != file.tree);
+        let others = others.map(|tree| File { tree, path: file.path.clone() });
+        let mut changed: Vec<_> =
+            others.filter(|other| self.overlaps.origins.contains_key(other)).collect();
+        changed.retain(|other| self.is_worktree(other.tree));
+        changed
+    }
+
+    /// As far as the journal has them.
+    pub(super) fn changes_elsewhere(&mut self, file: &File) -> Result<Vec<OtherChange>> {
+        let mut found: Vec<_> =
+            self.synced_elsewhere(file)?.into_iter().map(OtherChange::InRoom).collect();
+        for theirs in self.in_other_worktrees(file) {
+            let name = self.trees.root(theirs.tree).to_string();
+            found.extend(
+                self.difference(&theirs)?
+                    .map(|difference| OtherChange::InWorktree { name, difference }),
+            );
         }
         if let Some(member) = &self.room {
             let others = member.replica.checkouts.iter().filter(|((owner, _), checkout)| {
@@ -155,75 +216,31 @@ impl Engine {
                     && self.now.since(checkout.active_at) < limits::OVERLAP_IDLE
             });
             found.extend(others.filter_map(|(_, checkout)| {
-                Some(Elsewhere {
-                    checkout: checkout.name.clone(),
-                    change: checkout.changes.get(&file.path)?.clone(),
-                })
+                let change = checkout.changes.get(&file.path)?.clone();
+                Some(OtherChange::InRoom(Elsewhere { checkout: checkout.name.clone(), change }))
             }));
         }
         Ok(found)
     }
 
-    /// Tells an agent of each change once, and refuses a write that would conflict with it once.
-    pub(super) fn warn_of_overlaps(
-        &mut self,
-        agent: &AgentId,
-        file: &File,
-        intent: &Intent,
-        versions: (&Content, Option<&Content>),
-        warned: &mut Vec<Warned>,
-    ) -> Result<Warnings> {
-        let (current, expected) = versions;
-        let (earlier, mut warnings) = (std::mem::take(warned), Warnings::default());
-        for other in self.changes_elsewhere(file)? {
-            let before = other.change.standing(current);
-            let conflicts = match expected.map(|expected| other.change.standing(expected)) {
-                _ if before == Standing::Contains => continue,
-                Some(after) => after == Standing::Conflicts,
-                None => before == Standing::Conflicts || *intent != Intent::Amend,
-            };
-            let known = earlier.iter().find(|known| {
-                known.checkout == other.checkout && known.result == other.change.result
-            });
-            let was_refused = known.is_some_and(|known| known.was_refused);
-            let reason = if conflicts && !was_refused {
-                warnings
-                    .refusal
-                    .get_or_insert_default()
-                    .push_str(&wording::overlap(&file.path, &other, true));
-                Some("refused once, since it would conflict")
-            } else if known.is_none() {
-                warnings.notes.push(wording::overlap(&file.path, &other, false));
-                Some("no conflict")
-            } else {
-                conflicts.then_some("it conflicts, and went ahead")
-            };
-            if let Some(reason) = reason {
-                let (paths, others) = (
-                    vec![file.path.as_str().to_owned()],
-                    other.change.agent.iter().cloned().collect(),
-                );
-                let data = EventData {
-                    agent: Some(agent.clone()),
-                    paths,
-                    others,
-                    peer: Some(other.checkout.clone()),
-                    reason: Some(reason.into()),
-                    ..EventData::default()
-                };
-                self.emit(EventKind::EditOverlap, data)?;
-            }
-            warned.push(Warned {
-                checkout: other.checkout,
-                result: other.change.result,
-                was_refused: was_refused || conflicts,
-            });
-        }
-        Ok(warnings)
+    pub(super) fn serve_overlaps(&mut self, ticket: Ticket, root: &Root) -> Result<()> {
+        let tree = self.tree(root);
+        let mut theirs: Vec<_> =
+            self.overlaps.origins.keys().filter(|it| it.tree != tree).cloned().collect();
+        theirs.retain(|file| self.is_worktree(file.tree));
+        let own = theirs.iter().map(|file| File { tree, path: file.path.clone() });
+        let all = own.chain(theirs.clone()).collect();
+        self.once_journaled(
+            theirs,
+            None,
+            then(move |engine, _| {
+                engine
+                    .review_origins(all, then(move |engine, ()| engine.list_overlaps(ticket, tree)))
+            }),
+        )
     }
 
-    pub(super) fn overlaps(&mut self, root: &Root) -> Result<Vec<Overlap>> {
-        let tree = self.tree(root);
+    fn list_overlaps(&mut self, ticket: Ticket, tree: u32) -> Result<()> {
         let conflicts = self.refresh_conflicts()?;
         let synced = self
             .room
@@ -235,7 +252,8 @@ impl Engine {
             .iter()
             .flat_map(|member| member.replica.checkouts.values())
             .flat_map(|checkout| checkout.changes.keys());
-        let paths: std::collections::BTreeSet<_> = self
+        let paths: BTreeSet<_> = self
+            .overlaps
             .origins
             .keys()
             .filter(|file| file.tree != tree)
@@ -245,27 +263,39 @@ impl Engine {
             .chain(&conflicts)
             .cloned()
             .collect();
-        let mut overlaps = Vec::new();
+        let mut files = Vec::new();
         for file in paths.into_iter().map(|path| File { tree, path }) {
-            let mut kept = self.keep_rooms_version(&file)?;
-            for Elsewhere { checkout, change } in self.changes_elsewhere(&file)? {
-                let (standing, is_changed_here) =
-                    (change.standing(&self.read(&file).content), self.unmerged(&file)?.is_some());
-                let conflicts =
-                    standing == Standing::Conflicts && (is_changed_here || change.has_lines());
-                let Unmerged { agent, branch, time, .. } = change;
-                overlaps.extend((standing != Standing::Contains).then(|| Overlap {
-                    path: file.path.clone(),
-                    checkout,
-                    agent,
-                    branch,
-                    time,
-                    is_changed_here,
-                    conflicts: conflicts || kept.is_some(),
-                    kept: kept.take(),
-                }));
+            let (kept, elsewhere) =
+                (self.keep_rooms_version(&file)?, self.changes_elsewhere(&file)?);
+            if !elsewhere.is_empty() {
+                files.push((self.difference(&file)?.is_some(), kept, elsewhere, file));
             }
         }
-        Ok(overlaps)
+        let compare = move |sources: &mut Sources<'_>| {
+            let mut overlaps = Vec::new();
+            for (is_changed_here, kept, elsewhere, file) in &files {
+                let (here, is_changed_here, mut kept) =
+                    (sources.read(file)?.content, *is_changed_here, *kept);
+                for other in elsewhere {
+                    let Elsewhere { checkout, change } = other.describe(sources.store)?;
+                    let standing = change.standing(&here);
+                    let conflicts =
+                        standing == Standing::Conflicts && (is_changed_here || change.has_lines());
+                    let Unmerged { agent, branch, time, .. } = change;
+                    overlaps.extend((standing != Standing::Contains).then(|| Overlap {
+                        path: file.path.clone(),
+                        checkout,
+                        agent,
+                        branch,
+                        time,
+                        is_changed_here,
+                        conflicts: conflicts || kept.is_some(),
+                        kept: kept.take(),
+                    }));
+                }
+            }
+            Ok(Reply::Overlaps(overlaps))
+        };
+        self.answer_from(ticket, compare)
     }
 }

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use mflow_protocol::{ChangeId, Code, Error, Result, Timestamp, limits};
+use mflow_protocol::{AgentId, ChangeId, Code, Error, Result, Timestamp, limits};
 use mflow_text::Content;
 
 use super::Engine;
-use crate::store::{File, Pruning, Retention, Store};
+use crate::sources::Sources;
+use crate::store::{File, Pruning, Retention, Store, is_fatal};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct Schedule {
+    retention: Retention,
+    /// A worker is finding out what must stay.
+    is_planning: bool,
     next_round: Timestamp,
     next_by_age: Timestamp,
     /// The store's size when it was last measured, and its count of kept bytes then.
@@ -24,6 +28,8 @@ impl Schedule {
     pub fn new(store: &Store, retention: Retention, now: Timestamp) -> Result<Self> {
         store.fit_log_to(retention)?;
         Ok(Self {
+            retention,
+            is_planning: false,
             next_round: now,
             next_by_age: now,
             measured: (store.size()?, store.kept_bytes()),
@@ -41,29 +47,31 @@ impl Engine {
     /// For what no agent is known to have written. The last of the room is for what one has.
     pub(super) fn keep_if_room(&mut self, content: &Content) -> Result<()> {
         let size = content.bytes().map_or(0, <[u8]>::len) as u64;
-        match self.journal_size() + size <= self.retention.full() {
+        match self.journal_size() + size <= self.pruning.retention.full() {
             true => self.store.keep(content, self.now),
             false => Ok(()),
         }
     }
 
     pub(super) fn journal_problem(&self) -> Option<Error> {
-        (self.pruning.floor > self.retention.high()).then(|| {
-            Error::new(Code::Limit, "the journal is nearly full of uncommitted work, so what scripts overwrite may not be kept")
+        const FULL: &str = "the journal is nearly full of uncommitted work";
+        (self.pruning.floor > self.pruning.retention.high()).then(|| {
+            Error::new(Code::Limit, format!("{FULL}, so what scripts overwrite may not be kept"))
                 .hint("commit that work, list large generated files in .mflowignore, or raise `max_mib`")
         })
     }
 
     /// Runs with a commit when it is due, so an idle coordinator has no timer.
     pub(super) fn prune(&mut self) -> Result<()> {
-        let limit = self.retention;
+        let limit = self.pruning.retention;
         let has_grown =
             self.journal_size() > limit.high().max(self.pruning.floor + limit.bytes / 16);
-        if self.now < self.pruning.next_round && !has_grown {
+        if self.pruning.is_planning || (self.now < self.pruning.next_round && !has_grown) {
             return Ok(());
         }
         self.pruning.next_round = self.now + MINUTE;
-        self.end_silent_agents()?;
+        let now = self.now;
+        self.end_agents(|state| state.has_gone_silent(now))?;
         self.forget_idle_changes();
         self.settle()?;
         let is_large = self.store.size()? > limit.high();
@@ -73,46 +81,75 @@ impl Engine {
             self.pruning.next_by_age = self.now + limits::AGENT_SILENCE;
         }
         if is_large || (is_due && self.store.has_changes_before(limit.too_old(self.now))?) {
-            let pruning = self.plan_pruning()?;
-            self.store.prune(&pruning)?;
+            return self.start_pruning(is_large);
         }
+        self.measure(false)
+    }
+
+    fn measure(&mut self, was_large: bool) -> Result<()> {
         self.pruning.measured = (self.store.size()?, self.store.kept_bytes());
-        self.pruning.floor = if is_large { self.pruning.measured.0 } else { 0 };
+        self.pruning.floor = if was_large { self.pruning.measured.0 } else { 0 };
         Ok(())
     }
 
-    fn plan_pruning(&mut self) -> Result<Pruning> {
-        let repairs =
-            self.debts.values().filter_map(|debt| Some(self.leases.get(&debt.lease)?.since));
-        let recent = self.calls.values().map(|open| open.began).chain(repairs);
+    fn start_pruning(&mut self, is_large: bool) -> Result<()> {
+        let repairs = self.repairs.leases().filter_map(|id| Some(self.leases.get(id)?.since));
+        let recent = self.calls.iter().map(|(_, open)| open.began).chain(repairs);
         let busy_since = recent
             .filter(|began| self.now.since(*began) < 60 * MINUTE)
             .fold(self.now, Timestamp::min);
-        let live = self.agents.keys().map(|agent| self.family(agent.clone()));
+        let live = self.agents.ids().map(|agent| self.store.family(agent.clone()));
         let live = live.collect::<Result<Vec<_>>>()?.concat();
-
-        let mut uncommitted = BTreeMap::new();
-        for tree in self.trees.all().collect::<Vec<_>>() {
-            let root = self.trees.root(tree).clone();
-            if !self.host.is_worktree(&root) {
-                continue;
+        let (retention, now) = (self.pruning.retention, self.now);
+        let plan = move |sources: &mut Sources<'_>| {
+            let uncommitted = first_uncommitted(sources, &live)?;
+            Ok(Pruning { retention, now, busy_since, live: live.clone(), uncommitted })
+        };
+        let finish = move |engine: &mut Self, plan: Result<Pruning>| {
+            engine.pruning.is_planning = false;
+            match plan {
+                Ok(plan) => engine.store.prune(&plan)?,
+                Err(error) if is_fatal(&error) => return Err(error),
+                Err(error) => tracing::warn!(%error, "the journal is not pruned this time"),
             }
-            // Git doesn't list a file whose changes cancel out, or that it was told not to look at.
-            let head = self.host.head(&root);
-            uncommitted.extend(self.store.first_changes_by_agents(tree, head.as_deref(), &live)?);
-            for listed in self.host.uncommitted(&root, None) {
-                let file = File { tree, path: listed.path };
-                for change in self
-                    .store
-                    .head(&file)?
-                    .map_or(Ok(Vec::new()), |_| self.uncommitted_changes(&file))?
-                {
-                    let first: &mut ChangeId =
-                        uncommitted.entry(File { tree, path: change.path }).or_insert(change.id);
-                    *first = change.id.min(*first);
-                }
+            engine.measure(is_large)
+        };
+        match self.try_here(&plan) {
+            Some(plan) => return finish(self, plan),
+            None => self.start_job(10 * MINUTE, plan, finish),
+        }
+        self.pruning.is_planning = true;
+        Ok(())
+    }
+}
+
+/// Each file's first uncommitted change.
+fn first_uncommitted(
+    sources: &mut Sources<'_>,
+    live: &[AgentId],
+) -> Result<BTreeMap<File, ChangeId>> {
+    let (store, mut uncommitted) = (sources.store, BTreeMap::new());
+    for tree in sources.roots.all() {
+        let (files, root) = sources.repository(tree)?;
+        if !files.is_worktree(root) {
+            continue;
+        }
+        // Git doesn't list a file whose changes cancel out, or that it was told not to look at.
+        uncommitted.extend(store.first_changes_by_agents(
+            tree,
+            files.head(root).as_deref(),
+            live,
+        )?);
+        for listed in files.uncommitted(root, None) {
+            let file = File { tree, path: listed.path };
+            for change in
+                store.head(&file)?.map_or(Ok(Vec::new()), |_| sources.uncommitted_changes(&file))?
+            {
+                let first =
+                    uncommitted.entry(File { tree, path: change.path }).or_insert(change.id);
+                *first = change.id.min(*first);
             }
         }
-        Ok(Pruning { retention: self.retention, now: self.now, busy_since, live, uncommitted })
     }
+    sources.check_git_finished().map(|()| uncommitted)
 }

@@ -2,8 +2,8 @@
 //!
 //! A call outlives its lease while a person sits on a permission prompt. Others may then write
 //! between its check and its end, and whichever write comes second can drop the first. From that
-//! moment the file has a [`Debt`]: the content that it would have if every write had been made on
-//! top of the last. Later changes are merged into that until a lease lets it be written.
+//! moment the file has a [`PendingRepair`]: the content that it would have if every write had been
+//! made on top of the last. Later changes are merged into that until a lease lets it be written.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,18 +16,37 @@ use mflow_protocol::{
 use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
-use super::calls::{CallFile, CallKey, Landing, OpenCall};
-use super::leases::{Lease, Purpose};
-use super::trees::file_region;
+use super::jobs::then;
 use super::write::Write;
-use super::{Engine, Parked, is_fatal, wording};
-use crate::store::{Author, File, Filter, Known};
+use super::{Engine, Parked};
+use crate::calls::{CallFile, CallKey, Landing, OpenCall};
+use crate::journal::Late;
+use crate::leases::{Lease, Purpose};
+use crate::store::{Author, File, Filter, Known, Saved, Store, is_fatal};
+use crate::trees::file_region;
+use crate::wording;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Debt {
+struct PendingRepair {
     intended: Known,
     parties: Parties,
-    pub lease: LeaseId,
+    lease: LeaseId,
+}
+
+pub struct Repairs(Saved<File, PendingRepair>);
+
+impl Repairs {
+    pub fn load(store: &Store) -> Result<Self> {
+        Saved::load(store, "debt").map(Self)
+    }
+
+    pub fn save(&mut self, store: &Store) -> Result<()> {
+        self.0.save(store)
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = LeaseId> {
+        self.0.values().map(|repair| repair.lease)
+    }
 }
 
 /// Whose lines went missing, and who wrote over them. `None` is an unknown writer.
@@ -51,20 +70,17 @@ impl Parties {
     }
 }
 
-/// A write that was made from an earlier version of its file than the one it replaced.
-pub struct Late {
-    pub from: Content,
-    /// The changes in between, newest first.
-    pub missed: Vec<Change>,
-}
-
 impl Engine {
     fn intended(&self, file: &File) -> Result<Option<Content>> {
-        self.debts.get(file).map(|debt| self.store.content(debt.intended.version)).transpose()
+        self.repairs
+            .0
+            .get(file)
+            .map(|repair| self.store.content(repair.intended.version))
+            .transpose()
     }
 
     /// Accounts for a change that has just been journaled.
-    pub(super) fn carry_debt(
+    pub(super) fn update_repair(
         &mut self,
         file: &File,
         before: &Content,
@@ -79,21 +95,22 @@ impl Engine {
                 && late.missed.first().is_some_and(|last| last.agent.is_none())
         };
         let late = late.filter(|late| !is_torn(late));
-        let Some(owed) = self.intended(file)?.or(late.is_some().then(|| before.clone())) else {
+        let Some(wanted) = self.intended(file)?.or(late.is_some().then(|| before.clone())) else {
             return Ok(());
         };
         let Late { from, missed } =
             late.unwrap_or_else(|| Late { from: before.clone(), missed: Vec::new() });
-        let mut parties = self.debts.get(file).map(|debt| debt.parties.clone()).unwrap_or_default();
+        let mut parties =
+            self.repairs.0.get(file).map(|repair| repair.parties.clone()).unwrap_or_default();
         if !missed.is_empty() {
             parties.add_victims(&missed);
             parties.writer = writer.cloned();
         }
-        self.owe(file, parties, from, after, owed)
+        self.plan_repair(file, parties, from, after, wanted)
     }
 
     /// Looks for damage to one file of a call that has closed, where its write was not seen to land.
-    pub(super) fn mend(
+    pub(super) fn check_for_late_write(
         &mut self,
         key: &CallKey,
         open: &OpenCall,
@@ -123,10 +140,16 @@ impl Engine {
             };
             let parties =
                 Parties { victims: [Some(key.agent.clone())].into(), ..Parties::default() };
-            return self.bury(file, &parties, Content::ABSENT, self.store.content(made.version)?);
+            return self.report_unrepaired(
+                file,
+                &parties,
+                Content::ABSENT,
+                self.store.content(made.version)?,
+            );
         };
         let checked = self.store.content(target.checked.version)?;
-        let mut parties = self.debts.get(file).map(|debt| debt.parties.clone()).unwrap_or_default();
+        let mut parties =
+            self.repairs.0.get(file).map(|repair| repair.parties.clone()).unwrap_or_default();
         let dropped = match (landing, target.expected) {
             (Some(_), _) if matches!(target.intent, Intent::Amend | Intent::MoveAway) => {
                 return Ok(());
@@ -145,11 +168,11 @@ impl Engine {
         };
         let current =
             self.intended(file)?.map_or_else(|| self.store.content(changes[0].after), Ok)?;
-        self.owe(file, parties, checked, &current, self.store.content(dropped)?)
+        self.plan_repair(file, parties, checked, &current, self.store.content(dropped)?)
     }
 
     /// The file should hold `current` plus the change from `from` to `to`.
-    fn owe(
+    fn plan_repair(
         &mut self,
         file: &File,
         parties: Parties,
@@ -159,16 +182,18 @@ impl Engine {
     ) -> Result<()> {
         let merged = merge(&from, current, &to);
         if !merged.conflicts.is_empty() {
-            self.bury(file, &parties, from, to)?;
+            self.report_unrepaired(file, &parties, from, to)?;
         }
-        let lease = match self.debts.get(file) {
-            Some(debt) => debt.lease,
+        let lease = match self.repairs.0.get(file) {
+            Some(repair) => repair.lease,
             None if merged.content == *current => return Ok(()),
             None => self.request_repair(file, &parties)?,
         };
         self.store.keep(&merged.content, self.now)?;
-        self.debts
-            .insert(file.clone(), Debt { intended: (&merged.content).into(), parties, lease });
+        self.repairs.0.insert(
+            file.clone(),
+            PendingRepair { intended: (&merged.content).into(), parties, lease },
+        );
         Ok(())
     }
 
@@ -202,20 +227,66 @@ impl Engine {
 
     /// Asks again for the leases that went with an earlier coordinator.
     pub(super) fn resume_repairs(&mut self) -> Result<()> {
-        self.debts.clone().into_iter().try_for_each(|(file, debt)| self.ask_again(file, debt))
+        self.repairs
+            .0
+            .clone()
+            .into_iter()
+            .try_for_each(|(file, repair)| self.ask_again(file, repair))
     }
 
-    fn ask_again(&mut self, file: File, debt: Debt) -> Result<()> {
-        let lease = self.request_repair(&file, &debt.parties)?;
-        self.debts.insert(file, Debt { lease, ..debt });
+    fn ask_again(&mut self, file: File, repair: PendingRepair) -> Result<()> {
+        let lease = self.request_repair(&file, &repair.parties)?;
+        self.repairs.0.insert(file, PendingRepair { lease, ..repair });
         Ok(())
     }
 
-    pub(super) fn repair_granted(&mut self, id: LeaseId, file: &File) -> Result<()> {
+    pub(super) fn give_up_repair(&mut self, file: &File, why: &Error) -> Result<()> {
+        if let Some(repair) = self.repairs.0.get(file).filter(|_| why.code == Code::Deadlock) {
+            return self.ask_again(file.clone(), repair.clone());
+        }
+        tracing::warn!(file = %file.path, %why, "a repair got no lease");
         let current = self.observe(file)?.content;
-        let owed = self.intended(file)?.zip(self.debts.remove(file));
-        if let Some((intended, Debt { parties, .. })) =
-            owed.filter(|(intended, _)| *intended != current)
+        match self.intended(file)?.zip(self.repairs.0.remove(file)) {
+            Some((intended, repair)) if intended != current => {
+                self.report_unrepaired(file, &repair.parties, current, intended)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps in the journal what can't go back into the file.
+    fn report_unrepaired(
+        &mut self,
+        file: &File,
+        parties: &Parties,
+        from: Content,
+        to: Content,
+    ) -> Result<()> {
+        let loss = Loss {
+            victims: parties.victims.clone(),
+            candidates: parties.candidates.clone(),
+            from,
+            to,
+        };
+        self.report_unwritten(file, parties.writer.as_ref(), &loss)
+    }
+
+    pub(super) fn repair_granted(&mut self, id: LeaseId, file: File) -> Result<()> {
+        self.once_journaled(
+            vec![file.clone()],
+            None,
+            then(move |engine, _| match engine.repairs.0.get(&file) {
+                Some(repair) if !engine.leases.has(id) => engine.ask_again(file, repair.clone()),
+                _ => engine.repair(id, &file),
+            }),
+        )
+    }
+
+    fn repair(&mut self, id: LeaseId, file: &File) -> Result<()> {
+        let current = self.observe(file)?.content;
+        let wanted = self.intended(file)?.zip(self.repairs.0.remove(file));
+        if let Some((intended, PendingRepair { parties, .. })) =
+            wanted.filter(|(intended, _)| *intended != current)
         {
             let note = wording::repaired(
                 &file.path,
@@ -233,7 +304,7 @@ impl Engine {
                 Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) => {
                     tracing::warn!(file = %file.path, %error, "a late write could not be repaired");
-                    self.bury(file, &parties, current, intended)?;
+                    self.report_unrepaired(file, &parties, current, intended)?;
                 }
                 Ok(_) => {}
             }
@@ -241,47 +312,19 @@ impl Engine {
         self.end_lease(id, EventKind::LockReleased, None)
     }
 
-    pub(super) fn give_up_repair(&mut self, file: &File, why: &Error) -> Result<()> {
-        if let Some(debt) = self.debts.get(file).filter(|_| why.code == Code::Deadlock) {
-            return self.ask_again(file.clone(), debt.clone());
-        }
-        tracing::warn!(file = %file.path, %why, "a repair got no lease");
-        let current = self.observe(file)?.content;
-        match self.intended(file)?.zip(self.debts.remove(file)) {
-            Some((intended, debt)) if intended != current => {
-                self.bury(file, &debt.parties, current, intended)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Keeps in the journal what can't go back into the file.
-    fn bury(&mut self, file: &File, parties: &Parties, from: Content, to: Content) -> Result<()> {
-        let loss = Loss {
-            victims: parties.victims.clone(),
-            candidates: parties.candidates.clone(),
-            from,
-            to,
-        };
-        self.report_loss(file, parties.writer.as_ref(), &[], &loss)
-    }
-
     /// Answers the after-hooks that have no repair left to wait for.
     pub(super) fn answer_repaired(&mut self) {
         let is_party = |agent: &AgentId| {
-            self.debts.values().any(|debt| debt.parties.known().any(|party| party == agent))
+            self.repairs.0.values().any(|it| it.parties.known().any(|party| party == agent))
         };
-        let is_ready = |parked: &Parked| matches!(parked, Parked::Repairs { agent, until } if *until <= self.now || !is_party(agent));
-        let ready: Vec<_> = self
-            .parked
-            .iter()
-            .filter(|(_, parked)| is_ready(parked))
-            .map(|(client, _)| *client)
-            .collect();
-        for client in ready {
-            if let Some(Parked::Repairs { agent, .. }) = self.parked.remove(&client) {
+        let is_ready = |parked: &Parked| match parked {
+            Parked::Repairs { agent, until } => *until <= self.now || !is_party(agent),
+            _ => false,
+        };
+        for (client, parked) in self.clients.take(is_ready) {
+            if let Parked::Repairs { agent, .. } = parked {
                 let notes = self.take_notes(&agent);
-                self.reply(client, Reply::Verdict(Verdict { refusal: None, notes }));
+                self.clients.reply(client, Reply::Verdict(Verdict { refusal: None, notes }));
             }
         }
     }

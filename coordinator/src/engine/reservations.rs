@@ -3,9 +3,9 @@
 use mflow_protocol::{AgentId, Ask, EventKind, LeaseKind, Result, limits};
 
 use super::Engine;
-use super::leases::{Lease, Purpose};
-use super::trees::file_region;
+use crate::leases::{Lease, Purpose};
 use crate::store::File;
+use crate::trees::file_region;
 
 impl Engine {
     /// Keeps the file for an agent that others keep getting ahead of. Called under its edit lease.
@@ -17,11 +17,11 @@ impl Engine {
             vec![file_region(file)],
         );
         let has_one = self
-            .table
+            .leases
             .held_in(&ask.regions)
             .iter()
             .any(|held| held.ask.kind == LeaseKind::Reservation);
-        let may = self.agents.contains_key(agent) && !has_one && self.blockers(&ask).is_empty();
+        let may = self.agents.is_live(agent) && !has_one && self.blockers(&ask).is_empty();
         if may {
             self.request_lease(Lease::new(
                 ask,
@@ -36,16 +36,13 @@ impl Engine {
 
     /// On `file`, or on every file.
     pub(super) fn end_reservations(&mut self, agent: &AgentId, file: Option<&File>) -> Result<()> {
-        let asks: Vec<_> = match file {
-            Some(file) => {
-                self.table.held_in(&[file_region(file)]).into_iter().map(|held| &held.ask).collect()
-            }
-            None => self.reservations.iter().map(|id| &self.leases[id].ask).collect(),
+        let is_on_file = |lease: &&Lease| {
+            file.is_none_or(|file| {
+                lease.ask.regions.iter().any(|it| it.overlaps(&file_region(file)))
+            })
         };
-        let own = asks
-            .into_iter()
-            .filter(|ask| ask.kind == LeaseKind::Reservation && ask.holder == *agent);
-        let own: Vec<_> = own.map(|ask| ask.id).collect();
+        let own = self.leases.reservations_of(agent).filter(is_on_file);
+        let own: Vec<_> = own.map(|lease| lease.ask.id).collect();
         own.into_iter().try_for_each(|id| self.end_lease(id, EventKind::LockReleased, None))
     }
 }

@@ -1,6 +1,7 @@
 //! Changes that the coordinator makes on request: a patch, an undo or a restore.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use mflow_client::history::with_executable;
 use mflow_protocol::{
@@ -9,19 +10,23 @@ use mflow_protocol::{
 };
 use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
-use super::authors::return_to_earlier;
-use super::calls::CallKey;
-use super::leases::{Job, Lease, Purpose};
-use super::observe::Transition;
-use super::sweep::gate;
-use super::trees::file_region;
+use super::clients::Errand;
+use super::guard::Rulings;
+use super::jobs::then;
 use super::write::Write;
-use super::{Client, Engine, Parked, wording};
+use super::{Client, Engine, Parked};
+use crate::calls::CallKey;
+use crate::guard::Ruling;
+use crate::journal::{Transition, comeback, return_to_earlier};
+use crate::leases::{Lease, Purpose};
 use crate::store::{Author, File, Filter, Located};
+use crate::trees::{file_region, gate};
+use crate::wording;
 
 /// A request that waits for its lease.
 pub struct Rewriting {
     agent: AgentId,
+    files: Vec<File>,
     work: Work,
 }
 
@@ -40,6 +45,12 @@ struct Draft {
     owner: Option<AgentId>,
 }
 
+impl Draft {
+    fn of(&mut self, file: &File) -> &mut Write {
+        self.writes.get_mut(file).expect("the guard rules on every file of a patch")
+    }
+}
+
 impl Engine {
     pub(super) fn rewrite(
         &mut self,
@@ -48,18 +59,18 @@ impl Engine {
         caller: &Caller,
         mut inside: Vec<LeaseId>,
         rewrite: Rewrite,
-    ) -> Result<Option<Reply>> {
-        if let Some(finished) = self.finished.get(&id) {
-            return Ok(Some(Reply::Applied(Applied {
-                changes: finished.changes.clone(),
-                notes: Vec::new(),
-            })));
+    ) -> Result<()> {
+        if let Some(changes) = self.plans.result_of(id) {
+            return self
+                .clients
+                .answer(client, Ok(Reply::Applied(Applied { changes, notes: Vec::new() })));
         }
-        if self.leases.contains_key(&id) {
-            return Ok(self.park(client, Parked::Lease(id)));
+        if self.leases.has(id) {
+            self.clients.park(client, Parked::Lease(id));
+            return Ok(());
         }
         let agent = self.identify(client, caller)?;
-        self.check_may_write(&agent)?;
+        self.agents.check_may_write(&agent)?;
         let deadline = match rewrite {
             Rewrite::Tool { wait, .. } => self.now + wait,
             _ => self.now + limits::HOOK_WAIT,
@@ -72,9 +83,12 @@ impl Engine {
                 let paths = files.iter().map(|it| File { tree, path: it.path.clone() }).collect();
                 (Work::Undo { tree, files }, paths)
             }
-            Rewrite::Dismiss(change) => return self.dismiss(change).map(Some),
+            Rewrite::Dismiss(change) => {
+                let dismissed = self.dismiss(change);
+                return self.clients.answer(client, dismissed);
+            }
             Rewrite::Restore { change, force } => {
-                (Work::Restore { change, force }, vec![self.located(change)?.file])
+                (Work::Restore { change, force }, vec![self.store.located(change)?.file])
             }
         };
         files.sort();
@@ -87,7 +101,7 @@ impl Engine {
             ..Ask::new(id, agent.clone(), LeaseKind::Edit, files.iter().map(file_region).collect())
         };
         ask.reads.extend(files.first().map(|file| gate(file.tree)));
-        if let Some(error) = self.hopeless(&ask, Some(deadline))? {
+        if let Some(error) = self.refuse_if_outlasted(&ask, Some(deadline))? {
             return Err(error);
         }
         self.request_lease(Lease::new(
@@ -97,8 +111,12 @@ impl Engine {
             self.now,
             deadline,
         ))?;
-        self.jobs.insert(id, Job::Rewrite(Rewriting { agent, work }.into()));
-        Ok(self.park(client, Parked::Lease(id)))
+        self.clients.start_errand(
+            client,
+            id,
+            Errand::Rewrite(Rewriting { agent, files, work }.into()),
+        );
+        Ok(())
     }
 
     fn plan_patch(&mut self, tool: String, patch: Vec<FilePatch>) -> (Work, Vec<File>) {
@@ -106,27 +124,80 @@ impl Engine {
         (Work::Patch { tool, patch }, files)
     }
 
-    pub(super) fn rewrite_granted(&mut self, id: LeaseId, rewriting: Rewriting) -> Result<Reply> {
-        let applied = self.carry_out(id, rewriting);
-        self.end_lease(id, EventKind::LockReleased, None)?;
-        applied.map(Reply::Applied)
+    pub(super) fn rewrite_granted(&mut self, id: LeaseId, rewriting: Arc<Rewriting>) -> Result<()> {
+        let Work::Patch { patch, .. } = &rewriting.work else {
+            let files = rewriting.files.clone();
+            return self.once_journaled(
+                files,
+                None,
+                then(move |engine, _| engine.finish_rewrite(id, &rewriting, None)),
+            );
+        };
+        let targets = patch
+            .iter()
+            .flat_map(FilePatch::intents)
+            .map(|(place, intent)| (self.file(place), intent))
+            .collect();
+        self.check(
+            id,
+            rewriting.agent.clone(),
+            targets,
+            Vec::new(),
+            then(move |engine, rulings: Result<Rulings>| {
+                let rulings = match rulings {
+                    Ok(rulings) => rulings,
+                    Err(error) => return engine.finish_errand(id, Err(error)),
+                };
+                // It is this write that would drop a change made since the guard looked.
+                for ruling in &rulings.files {
+                    if engine.observe(&ruling.file)?.content != ruling.current {
+                        return engine.rewrite_granted(id, rewriting);
+                    }
+                }
+                engine.finish_rewrite(id, &rewriting, Some(rulings))
+            }),
+        )
     }
 
-    fn carry_out(&mut self, id: LeaseId, Rewriting { agent, work }: Rewriting) -> Result<Applied> {
-        let key = CallKey { agent, id: format!("mflow-{:x}", id.0) };
-        let mut draft = Draft::default();
-        let (kind, tool, mut notes) = match work {
+    fn finish_rewrite(
+        &mut self,
+        id: LeaseId,
+        rewriting: &Rewriting,
+        rulings: Option<Rulings>,
+    ) -> Result<()> {
+        let applied = match self.leases.has(id) {
+            true => self.carry_out(id, rewriting, rulings),
+            false => Err(wording::lease_taken()),
+        };
+        self.end_lease(id, EventKind::LockReleased, None)?;
+        self.clients.answer_waiters(id, applied.map(Reply::Applied))
+    }
+
+    /// A patch comes with the guard's rulings.
+    fn carry_out(
+        &mut self,
+        id: LeaseId,
+        rewriting: &Rewriting,
+        rulings: Option<Rulings>,
+    ) -> Result<Applied> {
+        let key = CallKey { agent: rewriting.agent.clone(), id: format!("mflow-{:x}", id.0) };
+        let (mut draft, mut notes) = (Draft::default(), Vec::new());
+        let (kind, tool) = match &rewriting.work {
             Work::Patch { tool, patch } => {
-                let notes = self.draft_patch(&key, &tool, &patch, &mut draft)?;
-                (ChangeKind::Edit, tool, notes)
+                if let Some(rulings) = rulings {
+                    notes = self.draft_patch(&key, tool, patch, rulings, &mut draft)?;
+                }
+                (ChangeKind::Edit, tool.as_str())
             }
             Work::Undo { tree, files } => {
-                files.into_iter().try_for_each(|file| self.draft_undo(tree, file, &mut draft))?;
-                (ChangeKind::Undo, "undo".to_owned(), Vec::new())
+                files
+                    .iter()
+                    .try_for_each(|file| self.draft_undo(*tree, file.clone(), &mut draft))?;
+                (ChangeKind::Undo, "undo")
             }
             Work::Restore { change, force } => {
-                self.draft_restore(change, force, &mut draft)?;
-                (ChangeKind::Restore, "restore".to_owned(), Vec::new())
+                self.draft_restore(*change, *force, &mut draft)?;
+                (ChangeKind::Restore, "restore")
             }
         };
         let writes = draft
@@ -135,24 +206,11 @@ impl Engine {
             .filter(|write| write.before != write.after || write.mode.is_some());
         let author = Author {
             owner: draft.owner,
-            ..Author::new(kind, Some(key.agent.clone())).in_call(&key.id, &tool)
+            ..Author::new(kind, Some(key.agent.clone())).in_call(&key.id, tool)
         };
         let changes = self.write_all(id, author, writes.collect(), draft.settles, Vec::new())?;
         notes.extend(self.take_notes(&key.agent));
         Ok(Applied { changes, notes })
-    }
-
-    fn drafted<'a>(&mut self, file: &File, draft: &'a mut Draft) -> Result<&'a mut Write> {
-        if !draft.writes.contains_key(file) {
-            let found = self.observe(file)?;
-            if found.is_special || found.content.is_link() {
-                return Err(Error::refused(format!("{} is not a regular file", file.path))
-                    .hint("move it out of the way first"));
-            }
-            let write = Write::new(file.clone(), found.content.clone(), found.content);
-            draft.writes.insert(file.clone(), write);
-        }
-        Ok(draft.writes.get_mut(file).expect("it was just inserted"))
     }
 
     /// Returns the guard's notes for a caller that has no hooks to hear them through.
@@ -161,35 +219,39 @@ impl Engine {
         key: &CallKey,
         tool: &str,
         patch: &[FilePatch],
+        mut rulings: Rulings,
         draft: &mut Draft,
     ) -> Result<Vec<String>> {
-        let mut rulings = Vec::new();
-        for (place, intent) in patch.iter().flat_map(FilePatch::intents) {
-            let file = self.file(place);
-            rulings.push((self.check(key, tool, &file, &intent)?, file));
+        let refusals = self.record_refusals(key, tool, &mut rulings)?;
+        if !refusals.is_empty() {
+            self.follow_rulings(&key.agent, rulings, true)?;
+            let next =
+                "if a file has changed, base the patch on the current text, with `*** Update File`";
+            return Err(
+                Error::refused(refusals.join("\n\n")).hint(format!("nothing was written; {next}"))
+            );
         }
-        let refusals: Vec<_> =
-            rulings.iter().filter_map(|(ruling, _)| ruling.refusal.clone()).collect();
-        let mut notes = Vec::new();
-        if refusals.is_empty() {
-            patch.iter().try_for_each(|file| self.draft_file(file, draft))?;
+        for Ruling { file, current, is_special, .. } in &rulings.files {
+            if *is_special || current.is_link() {
+                return Err(Error::refused(format!("{} is not a regular file", file.path))
+                    .hint("move it out of the way first"));
+            }
+            draft
+                .writes
+                .insert(file.clone(), Write::new(file.clone(), current.clone(), current.clone()));
         }
-        for (mut ruling, file) in rulings {
-            notes.append(&mut ruling.notes);
-            self.follow_ruling(&key.agent, &file, ruling, !refusals.is_empty())?;
-        }
-        match refusals.is_empty() {
-            true => Ok(notes),
-            false => Err(Error::refused(refusals.join("\n\n")).hint(
-                "nothing was written; if a file has changed, base the patch on the current text, with `*** Update File`",
-            )),
-        }
+        patch.iter().try_for_each(|file| self.draft_file(file, draft))?;
+        self.follow_rulings(&key.agent, rulings, false)
     }
 
     fn draft_file(&mut self, patch: &FilePatch, draft: &mut Draft) -> Result<()> {
         let file = self.file(patch.paths().next().expect("every part of a patch has a path"));
-        let mode = self.read(&file).mode;
-        let write = self.drafted(&file, draft)?;
+        let mode = self
+            .store
+            .head(&file)?
+            .filter(|head| head.version.is_some())
+            .and_then(|head| head.mode);
+        let write = draft.of(&file);
         let refuse = |path: &RepoPath, why: &str| {
             Err(Error::refused(format!("{path} {why}"))
                 .hint("nothing was written; check the patch against the files"))
@@ -239,7 +301,7 @@ impl Engine {
                         std::mem::replace(&mut write.after, Content::ABSENT),
                         write.mode.take().or(mode),
                     );
-                    let arrival = self.drafted(&destination, draft)?;
+                    let arrival = draft.of(&destination);
                     if arrival.after.exists() {
                         return refuse(&destination.path, "exists already");
                     }
@@ -259,7 +321,7 @@ impl Engine {
         let undone = revert
             .changes
             .iter()
-            .map(|id| Ok(self.located(*id)?.change))
+            .map(|id| Ok(self.store.located(*id)?.change))
             .collect::<Result<Vec<_>>>()?;
         if last.first().is_none_or(|last| last.id != revert.at)
             || undone.iter().any(|it| it.settled)
@@ -284,14 +346,19 @@ impl Engine {
     }
 
     fn draft_restore(&mut self, id: ChangeId, force: bool, draft: &mut Draft) -> Result<()> {
-        let Located { change, file, .. } = self.located(id)?;
+        const FORCE: &str =
+            "with --force it wins where they overlap, and `mflow undo` takes that back";
+        let Located { change, file, .. } = self.store.located(id)?;
         let (before, after) =
             (self.store.content(change.before)?, self.store.content(change.after)?);
         let found = self.observe(&file)?;
         let merged = merge(&before, &after, &found.content);
         if !merged.conflicts.is_empty() && !force {
-            return Err(Error::refused(format!("change {id} overlaps what {} holds now", file.path))
-                .hint(format!("`mflow show {id}` prints it; with --force it wins where they overlap, and `mflow undo` takes that back")));
+            return Err(Error::refused(format!(
+                "change {id} overlaps what {} holds now",
+                file.path
+            ))
+            .hint(format!("`mflow show {id}` prints it; {FORCE}")));
         }
         let mode = change.mode_after.filter(|_| !found.content.exists() && merged.content.exists());
         let step = Transition {
@@ -300,7 +367,7 @@ impl Engine {
             modes: [found.mode, mode.or(found.mode)],
         };
         let history = self.store.history(&file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
-        let comeback = self.comeback(&history, &step)?.map(Change::inverse);
+        let comeback = self.work_here(|it| comeback(it, &history, &step))?.map(Change::inverse);
         let reversal = return_to_earlier(&history.changes, &step).or(comeback).unwrap_or_default();
         draft.writes.insert(
             file.clone(),

@@ -5,10 +5,11 @@ use mflow_protocol::{
     Region, RepoPath, Result, RoomState, RoomStatus, Timestamp, limits, text,
 };
 
-use super::leases::{Lease, Purpose};
-use super::trees::is_resource;
-use super::{Engine, wording};
+use super::Engine;
+use crate::leases::{Lease, Purpose};
 use crate::room::{Health, Member, RoomEvent, Want};
+use crate::trees::is_resource;
+use crate::wording;
 
 /// Every worktree of every member is the same space in the room.
 const SPACE: u32 = 1;
@@ -25,7 +26,7 @@ impl Engine {
     /// Takes up the leases that this checkout holds already.
     pub fn join_room(&mut self, member: Member) -> Result<()> {
         self.room = Some(member);
-        for id in self.leases.keys().copied().collect::<Vec<_>>() {
+        for id in self.leases.iter().map(|lease| lease.ask.id).collect::<Vec<_>>() {
             self.tell_room(id, true);
         }
         self.publish_all()
@@ -34,7 +35,9 @@ impl Engine {
     /// Hands the member something from its link, and acts on what comes of it.
     pub fn with_member(&mut self, now: Timestamp, input: impl FnOnce(&mut Member)) -> Result<()> {
         self.now = now;
-        self.room.as_mut().map(input);
+        if let Some(member) = &mut self.room {
+            input(member);
+        }
         self.settle()
     }
 
@@ -51,7 +54,7 @@ impl Engine {
 
     /// Asks for, renews or narrows a lease in the room. Says whether it belongs there.
     pub(super) fn tell_room(&mut self, id: LeaseId, is_in_use: bool) -> bool {
-        let lease = self.leases.get(&id).filter(|lease| {
+        let lease = self.leases.get(id).filter(|lease| {
             self.room.is_some() && !lease.is_local && !matches!(lease.purpose, Purpose::Repair(_))
         });
         let Some(Lease { mut ask, waits, reason, duration, deadline, token, .. }) = lease.cloned()
@@ -92,22 +95,22 @@ impl Engine {
         let Some(member) = &self.room else { return false };
         let is_out_of_reach = matches!(member.health(self.now), Health::Down(_))
             || member.is_overdue(self.now, limits::ROOM_EDIT_PATIENCE);
-        let kind = self.leases[&id].ask.kind;
+        let kind = self.leases[id].ask.kind;
         let goes_ahead = kind == LeaseKind::Reservation
             || (kind == LeaseKind::Edit && (member.is_alone() || is_out_of_reach));
         let must_wait = self.tell_room(id, goes_ahead) && !goes_ahead;
         if must_wait {
-            self.awaiting_room.insert(id, self.now + limits::ROOM_EDIT_PATIENCE);
+            self.leases.await_room(id, self.now + limits::ROOM_EDIT_PATIENCE);
         }
         must_wait
     }
 
     fn go_on_to_the_worktree(&mut self, id: LeaseId) {
-        if let (Some(_), Some(member), Some(lease)) =
-            (self.awaiting_room.remove(&id), &mut self.room, self.leases.get(&id))
+        if let Some(member) =
+            self.room.as_mut().filter(|_| self.leases.awaiting_room().contains_key(&id))
         {
             member.mark_in_use(id);
-            self.table.ask(lease.ask.clone());
+            self.leases.put_in_line(id);
         }
     }
 
@@ -116,13 +119,14 @@ impl Engine {
         let Some(member) = &mut self.room else { return Ok(()) };
         member.handle_timeout(self.now);
         for id in self
-            .awaiting_room
+            .leases
+            .awaiting_room()
             .iter()
             .filter(|(_, due)| **due <= self.now)
             .map(|(id, _)| *id)
             .collect::<Vec<_>>()
         {
-            let (Some(member), Some(lease)) = (&self.room, self.leases.get(&id)) else { continue };
+            let (Some(member), Some(lease)) = (&self.room, self.leases.get(id)) else { continue };
             let is_queued = member.replica.leases.contains_key(&id)
                 && !member.is_overdue(self.now, limits::ROOM_EDIT_PATIENCE);
             match (needs_the_rooms_word(lease.ask.kind), member.health(self.now)) {
@@ -134,7 +138,7 @@ impl Engine {
                 {
                     self.go_on_to_the_worktree(id)
                 }
-                _ => drop(self.awaiting_room.insert(id, self.now + limits::ROOM_EDIT_PATIENCE / 4)),
+                _ => self.leases.await_room(id, self.now + limits::ROOM_EDIT_PATIENCE / 4),
             }
         }
         Ok(())
@@ -142,7 +146,11 @@ impl Engine {
 
     pub(super) fn room_deadline(&self) -> Option<Timestamp> {
         self.room.as_ref().map(|member| {
-            self.awaiting_room.values().copied().fold(member.next_deadline(), Timestamp::min)
+            self.leases
+                .awaiting_room()
+                .values()
+                .copied()
+                .fold(member.next_deadline(), Timestamp::min)
         })
     }
 
@@ -164,7 +172,7 @@ impl Engine {
                 if is_trusted
                     || self
                         .leases
-                        .get(&id)
+                        .get(id)
                         .is_some_and(|lease| !needs_the_rooms_word(lease.ask.kind))
                 {
                     self.go_on_to_the_worktree(id);
@@ -174,7 +182,7 @@ impl Engine {
             RoomEvent::Waiting(id) | RoomEvent::Busy(id) => {
                 self.blocked_in_room(id, event == RoomEvent::Busy(id))
             }
-            RoomEvent::Deadlock(id, cycle) if self.awaiting_room.contains_key(&id) => {
+            RoomEvent::Deadlock(id, cycle) if self.leases.awaiting_room().contains_key(&id) => {
                 self.fail_wait(id, EventKind::LockDeadlock, &wording::deadlock(&cycle))
             }
             RoomEvent::Deadlock(id, _) => {
@@ -184,7 +192,7 @@ impl Engine {
             RoomEvent::Distrusted(id)
                 if self
                     .leases
-                    .get(&id)
+                    .get(id)
                     .is_some_and(|lease| lease.ask.kind == LeaseKind::Command) =>
             {
                 self.lose_to_room(id, "the room went out of reach")
@@ -197,9 +205,9 @@ impl Engine {
     }
 
     fn blocked_in_room(&mut self, id: LeaseId, may_not_wait: bool) -> Result<()> {
-        let Some(lease) = self.leases.get(&id) else { return Ok(()) };
+        let Some(lease) = self.leases.get(id) else { return Ok(()) };
         let blockers = self.room_blockers(&lease.ask);
-        if !self.awaiting_room.contains_key(&id) {
+        if !self.leases.awaiting_room().contains_key(&id) {
             let rival = blockers
                 .iter()
                 .find(|other| other.ask.kind != LeaseKind::Edit)
@@ -224,7 +232,7 @@ impl Engine {
     }
 
     fn lose_to_room(&mut self, id: LeaseId, why: &str) -> Result<()> {
-        match self.leases.get(&id).filter(|lease| needs_the_rooms_word(lease.ask.kind)) {
+        match self.leases.get(id).filter(|lease| needs_the_rooms_word(lease.ask.kind)) {
             Some(lease) if lease.token.is_none() => {
                 self.fail_wait(id, EventKind::LockCancelled, &Error::new(Code::Cancelled, why))
             }
@@ -244,7 +252,7 @@ impl Engine {
             self.now,
             known.expires_at,
         );
-        Some(self.leases.get(&id).cloned().unwrap_or(Lease {
+        Some(self.leases.get(id).cloned().unwrap_or(Lease {
             token: entry.token(),
             reason: known.reason.clone(),
             ..lease
@@ -287,10 +295,8 @@ impl Engine {
         let Some(member) = &self.room else { return Vec::new() };
         let held =
             member.replica.table.held_in(&in_room(regions)).into_iter().map(|entry| entry.ask.id);
-        let leases: Vec<_> = held
-            .filter(|id| !self.leases.contains_key(id))
-            .filter_map(|id| self.room_lease(id))
-            .collect();
+        let leases: Vec<_> =
+            held.filter(|id| !self.leases.has(*id)).filter_map(|id| self.room_lease(id)).collect();
         if let Some(member) = self.room.as_mut().filter(|_| revoke) {
             leases.iter().for_each(|lease| member.revoke(self.now, lease.ask.id));
         }

@@ -1,95 +1,26 @@
-//! Worktrees, and the spaces of the lease table that belong to them.
+//! Turns the places that requests name into worktrees, files and regions.
 
-use std::collections::BTreeMap;
+use mflow_protocol::{
+    Ask, GitUse, Place, Region, RepoPath, Result, Root, Scope, Shape, SweepEffect,
+};
 
-use mflow_protocol::{Place, Region, RepoPath, Result, Root, Scope, Shape};
-
-use super::{Engine, Found};
-use crate::store::{File, Saved, Store};
-
-/// The space of what is leased but is not a file, like the stash.
-const REPOSITORY: u32 = 0;
-pub const MAIN: u32 = 1;
-
-pub struct Trees {
-    main: Root,
-    linked: Saved<u32, Root>,
-    watched: BTreeMap<Root, u32>,
-}
-
-impl Trees {
-    pub fn load(store: &Store, main: Root) -> Result<Self> {
-        Ok(Self { main, linked: Saved::load(store, "tree")?, watched: BTreeMap::new() })
-    }
-
-    pub fn save(&mut self, store: &Store) -> Result<()> {
-        self.linked.save(store)
-    }
-
-    pub fn root(&self, tree: u32) -> &Root {
-        self.linked.get(&tree).unwrap_or(&self.main)
-    }
-
-    pub fn has_linked(&self) -> bool {
-        !self.linked.is_empty()
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = u32> {
-        self.linked.keys().copied().chain([MAIN])
-    }
-
-    pub fn in_use(&self) -> impl Iterator<Item = u32> {
-        self.watched.values().copied()
-    }
-
-    fn number(&mut self, root: &Root) -> u32 {
-        if *root == self.main {
-            return MAIN;
-        }
-        if let Some((tree, _)) = self.linked.iter().find(|(_, known)| *known == root) {
-            return *tree;
-        }
-        let tree = self.linked.keys().next_back().unwrap_or(&MAIN) + 1;
-        self.linked.insert(tree, root.clone());
-        tree
-    }
-}
-
-/// A region that stands for something other than a file. `name` must be a valid path.
-pub fn resource(name: &str, label: impl Into<String>) -> Region {
-    let key = name.parse::<RepoPath>().expect("resources have plain names").key();
-    Region { space: REPOSITORY, scope: Scope::File(key), label: label.into() }
-}
-
-pub fn is_resource(region: &Region) -> bool {
-    region.space == REPOSITORY
-}
-
-pub fn file_region(file: &File) -> Region {
-    Region {
-        space: file.tree,
-        scope: Scope::File(file.path.key()),
-        label: file.path.as_str().to_owned(),
-    }
-}
+use super::Engine;
+use crate::host::Found;
+use crate::store::File;
+use crate::trees::{gate, resource};
 
 impl Engine {
     /// The worktree's number. It is watched from its first mention.
     pub(super) fn tree(&mut self, root: &Root) -> u32 {
-        if let Some(tree) = self.trees.watched.get(root) {
-            return *tree;
+        if let Some(tree) = self.trees.watched(root) {
+            return tree;
         }
         let tree = self.trees.number(root);
-        if self.host.is_worktree(root) {
-            self.trees.watched.insert(root.clone(), tree);
+        if self.host.files().is_worktree(root) {
+            self.trees.note_watched(root, tree);
             self.host.watch(root);
         }
         tree
-    }
-
-    pub(super) fn watch_anew(&mut self, root: &Root) {
-        self.trees.watched.remove(root);
-        self.tree(root);
     }
 
     pub(super) fn file(&mut self, place: &Place) -> File {
@@ -105,7 +36,35 @@ impl Engine {
         Ok(Region { space: self.tree(&place.root), scope: place.scope()?, label })
     }
 
+    /// Adds what a git command needs. Returns its worktree if a commit hook may hide changes there.
+    pub(super) fn add_git_regions(&mut self, ask: &mut Ask, git: &GitUse) -> Option<u32> {
+        let tree = self.tree(&git.root);
+        let mut add =
+            |region: Region| ask.regions.extend((!ask.regions.contains(&region)).then_some(region));
+        add(resource(&format!("index/{tree}"), "the git index"));
+        if git.makes_stash || git.takes_stash.is_some() {
+            add(resource("stash", "the git stash"));
+        }
+        // Hooks such as lint-staged take unstaged changes out of the files while they run.
+        let runs_hook = git.runs_hooks && self.host.files().has_pre_commit_hook(&git.root);
+        if runs_hook || git.sweep.as_ref().is_some_and(|sweep| sweep.effect != SweepEffect::Commit)
+        {
+            let label = "the worktree, while a commit hook runs".to_owned();
+            add(if runs_hook { Region { label, ..gate(tree) } } else { gate(tree) });
+            ask.reads.push(Region {
+                space: tree,
+                scope: Scope::Folder(RepoPath::default().key()),
+                label: "./".into(),
+            });
+        }
+        runs_hook.then_some(tree)
+    }
+
     pub(super) fn read(&mut self, file: &File) -> Found {
-        self.host.read(self.trees.root(file.tree), &file.path)
+        self.host.files().read(self.trees.root(file.tree), &file.path)
+    }
+
+    pub(super) fn is_worktree(&mut self, tree: u32) -> bool {
+        self.host.files().is_worktree(self.trees.root(tree))
     }
 }

@@ -12,9 +12,10 @@ use mflow_protocol::{
 use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
-use super::observe::Transition;
-use super::{Engine, Found, is_fatal};
-use crate::store::{Author, File, Known};
+use super::Engine;
+use crate::host::Found;
+use crate::journal::Transition;
+use crate::store::{Author, File, Known, Saved, Store, is_fatal};
 
 #[derive(Clone)]
 pub struct Write {
@@ -27,7 +28,7 @@ pub struct Write {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+struct Plan {
     author: Author,
     steps: Vec<Step>,
     /// The changes that it undoes or restores.
@@ -48,9 +49,35 @@ struct Step {
 
 /// A plan that was carried out, remembered in case its request is repeated.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finished {
+struct Finished {
     time: Timestamp,
-    pub changes: Vec<Change>,
+    changes: Vec<Change>,
+}
+
+pub struct Plans {
+    open: Saved<LeaseId, Plan>,
+    finished: Saved<LeaseId, Finished>,
+}
+
+impl Plans {
+    pub fn load(store: &Store) -> Result<Self> {
+        Ok(Self { open: Saved::load(store, "plan")?, finished: Saved::load(store, "finished")? })
+    }
+
+    pub fn save(&mut self, store: &Store) -> Result<()> {
+        self.open.save(store)?;
+        self.finished.save(store)
+    }
+
+    /// The changes that a plan made, if it was carried out a moment ago.
+    pub fn result_of(&self, id: LeaseId) -> Option<Vec<Change>> {
+        self.finished.get(&id).map(|finished| finished.changes.clone())
+    }
+
+    /// For a plan that no request will repeat.
+    pub fn forget(&mut self, id: LeaseId) {
+        self.finished.remove(&id);
+    }
 }
 
 impl Write {
@@ -95,16 +122,17 @@ impl Engine {
         for Write { file, before, after, mode, reversal } in &writes {
             if before.bytes().is_none() || after.bytes().is_none() {
                 let most = limits::KEPT_FILE_BYTES >> 20;
-                return Err(Error::refused(format!("the journal doesn't have the bytes of {}: it is over {most} MiB, was pruned, or changed before mflow saw it", file.path))
-                    .hint("leave that file out, and change it by other means"));
+                let why =
+                    format!("it is over {most} MiB, was pruned, or changed before mflow saw it");
+                return Err(Error::refused(format!(
+                    "the journal doesn't have the bytes of {}: {why}",
+                    file.path
+                ))
+                .hint("leave that file out, and change it by other means"));
             }
             self.store.keep(after, self.now)?;
-            let found = self.read(file);
-            let old_mode = if before.exists() {
-                found.mode
-            } else {
-                self.store.head(file)?.and_then(|head| head.mode)
-            };
+            let old_mode =
+                self.store.head(file)?.and_then(|head| head.mode).filter(|_| !before.is_link());
             let mode = mode.or(old_mode);
             steps.push(Step {
                 file: file.clone(),
@@ -116,12 +144,12 @@ impl Engine {
             });
         }
         let plan = Plan { author, steps, settles, notes };
-        self.plans.insert(id, plan.clone());
+        self.plans.open.insert(id, plan.clone());
         self.save()?;
 
         for (done, (write, step)) in writes.iter().zip(&plan.steps).enumerate() {
             if let Err(error) = self.put(&write.file, &write.after, step.mode) {
-                self.plans.remove(&id);
+                self.plans.open.remove(&id);
                 for (write, step) in writes.iter().zip(&plan.steps).take(done) {
                     self.put(&write.file, &write.before, step.old_mode)?;
                 }
@@ -160,7 +188,7 @@ impl Engine {
             step.reversal.clone(),
             self.now,
         )?;
-        self.carry_debt(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
+        self.update_repair(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
     }
 
     fn conclude(&mut self, id: LeaseId, plan: Plan, changes: Vec<Change>) -> Result<Vec<Change>> {
@@ -168,19 +196,19 @@ impl Engine {
             self.store.settle(settled, plan.author.call.as_deref().unwrap_or_default())?;
         }
         for (agent, note) in plan.notes {
-            self.tell(&agent, note);
+            self.agents.tell(&agent, note);
         }
-        self.plans.remove(&id);
+        self.plans.open.remove(&id);
         let now = self.now;
-        self.finished.retain(|_, finished| {
+        self.plans.finished.retain(|_, finished| {
             now.since(finished.time) < 2 * limits::PATIENCE + limits::HOOK_WAIT
         });
-        self.finished.insert(id, Finished { time: now, changes: changes.clone() });
+        self.plans.finished.insert(id, Finished { time: now, changes: changes.clone() });
         Ok(changes)
     }
 
     pub(super) fn finish_plans(&mut self) -> Result<()> {
-        for (id, plan) in self.plans.clone() {
+        for (id, plan) in self.plans.open.clone() {
             let files =
                 plan.steps.iter().map(|step| (self.trees.root(step.file.tree), &step.file.path));
             self.host.discard_partial_writes(&files.collect::<Vec<_>>());
@@ -218,7 +246,7 @@ impl Engine {
         if !written || !merged.conflicts.is_empty() {
             let victims = [plan.author.agent.clone()].into();
             let loss = Loss { victims, candidates: Default::default(), from: before, to: after };
-            self.report_loss(&step.file, None, &[], &loss)?;
+            self.report_unwritten(&step.file, None, &loss)?;
         }
         Ok(change)
     }

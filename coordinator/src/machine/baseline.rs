@@ -7,7 +7,7 @@ use mflow_platform::git::{Conversion, Git, Marks, Reader};
 use mflow_protocol::{RepoPath, Result};
 use mflow_text::Content;
 
-use crate::engine::Found;
+use crate::host::Found;
 
 #[derive(Default)]
 pub struct Baseline {

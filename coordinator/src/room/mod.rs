@@ -19,4 +19,4 @@ pub use member::{Health, Member, Outgoing, RoomEvent};
 pub use membership::{Invite, Membership};
 pub use parcels::{Delivery, Need, Parcels, Piece};
 pub use replica::{Peer, Replica};
-pub use unmerged::{Standing, Unmerged};
+pub use unmerged::{Elsewhere, Standing, Unmerged};

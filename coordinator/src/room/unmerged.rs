@@ -22,6 +22,12 @@ pub struct Unmerged {
     hunks: Option<Vec<Hunk>>,
 }
 
+/// A change, and the checkout that has it.
+pub struct Elsewhere {
+    pub checkout: String,
+    pub change: Unmerged,
+}
+
 /// How a copy of the file stands to the change.
 #[derive(Debug, PartialEq)]
 pub enum Standing {

@@ -2,7 +2,7 @@
 
 use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{
-    AgentId, Change, ChangeId, ChangeKind, RepoPath, Result, Reversal, Timestamp,
+    AgentId, Change, ChangeId, ChangeKind, Error, RepoPath, Result, Reversal, Timestamp,
 };
 use mflow_text::Content;
 use rusqlite::types::Value;
@@ -291,6 +291,28 @@ impl Store {
         self.rows(&sql, params_from_iter(values), |row| named_at(row, 0))
     }
 
+    pub fn files_changed_since(&self, position: ChangeId) -> Result<Vec<File>> {
+        let sql = format!("SELECT DISTINCT +tree, +path FROM changes WHERE id > ?1 AND NOT {KEPT}");
+        self.rows(&sql, [position.0], |row| Ok(File { tree: row.get(0)?, path: named_at(row, 1)? }))
+    }
+
+    /// The change that a user has named.
+    pub fn located(&self, id: ChangeId) -> Result<Located> {
+        let missing = || {
+            Error::usage(format!("the journal has no change {id}"))
+                .hint("`mflow log` and `mflow log --kept` list them")
+        };
+        self.change(id)?.ok_or_else(missing)
+    }
+
+    /// `top` and those of its subagents that are in the journal.
+    pub fn family(&self, top: AgentId) -> Result<Vec<AgentId>> {
+        let mut family = self.authors(&format!("{}/", top.as_str()))?;
+        family.retain(|id| top.covers(id));
+        family.push(top);
+        Ok(family)
+    }
+
     pub fn change(&self, id: ChangeId) -> Result<Option<Located>> {
         let sql = format!("SELECT {COLUMNS}, tree, turn FROM changes WHERE id = ?1");
         self.row(&sql, [i64::try_from(id.0).unwrap_or(0)], |row| {
@@ -337,6 +359,11 @@ impl Store {
 
     pub fn unresolved_losses(&self) -> Result<u64> {
         self.number("SELECT count(*) FROM changes WHERE kind = 'buried' AND settled_by IS NULL", [])
+    }
+
+    pub fn has_unresolved_losses(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM changes WHERE kind = 'buried' AND settled_by IS NULL LIMIT 1";
+        Ok(self.number(sql, [])? == 1)
     }
 
     /// The latest few unresolved losses in `file`.

@@ -2,6 +2,7 @@
 
 use mflow_platform::sqlite::{json_at, to_json};
 use mflow_protocol::{AgentId, ChangeId, Lines, RepoPath, Result, Timestamp, Version};
+use mflow_text::Content;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +55,12 @@ pub struct Warned {
 pub struct Known {
     #[serde(with = "mflow_protocol::hex_version")]
     pub version: Version,
+}
+
+impl From<&Content> for Known {
+    fn from(content: &Content) -> Self {
+        Self { version: content.version() }
+    }
 }
 
 /// The latest of a run of refusals.

@@ -2,6 +2,7 @@
 //!
 //! Writes gather in one transaction until [`Store::commit`], which comes before any reply.
 
+mod allowance;
 mod blobs;
 mod changes;
 mod events;
@@ -11,16 +12,19 @@ mod prune;
 mod receipts;
 mod state;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::path::Path;
 
 use mflow_platform::sqlite::{Formats, corrupt, failure, unreadable};
-use mflow_protocol::{ChangeId, EventId, Hash, RepoPath, Result, Version};
+use mflow_protocol::{ChangeId, Code, Error, EventId, Hash, RepoPath, Result, Version};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, Params, Row};
+use rusqlite::{Connection, OpenFlags, Params, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use allowance::Allowance;
+pub use blobs::Packed;
 pub use changes::{Author, Filter, Located, NewChange};
 pub use files::{Head, Known, Refusal, View, Warned};
 pub use prune::{Pruning, Retention};
@@ -47,30 +51,41 @@ pub struct Store {
     last_event: EventId,
     /// Bytes of content kept since it was opened.
     kept_bytes: u64,
+    /// Content that a worker has compressed, for `keep`.
+    packed: HashMap<Hash, Vec<u8>>,
+    allowance: Cell<Allowance>,
 }
 
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::prepare(Connection::open(path).map_err(failure)?)
+        Self::prepare(connect(path)?)
     }
 
     pub fn in_memory() -> Result<Self> {
         Self::prepare(Connection::open_in_memory().map_err(failure)?)
     }
 
+    /// For a worker in the process that has the store open. It sees what has been committed.
+    pub fn open_to_read(path: &Path) -> Result<Self> {
+        let db = connect(path)?;
+        db.pragma_update(None, "query_only", true).map_err(failure)?;
+        Self::new(db)
+    }
+
     fn prepare(db: Connection) -> Result<Self> {
-        db.set_prepared_statement_cache_capacity(64);
-        // Otherwise a statement with a bound limit is parsed and planned again at each use.
-        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(failure)?;
-        // One process uses the store, so SQLite can skip its file locks and shared memory, if it
-        // is told before it first reads.
-        db.pragma_update(None, "locking_mode", "EXCLUSIVE").map_err(failure)?;
-        // The OS caches the file too, so 512 KiB here is plenty.
-        db.pragma_update(None, "cache_size", -512).map_err(failure)?;
         // A commit reaches the OS at once, which is what outlives a killed process. Like the
         // agents' own writes, it is not forced to the disk.
         FORMATS.upgrade(&db, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
-        let compressor = zstd::bulk::Compressor::new(1).expect("1 is a valid zstd level");
+        Self::new(db)
+    }
+
+    fn new(db: Connection) -> Result<Self> {
+        db.set_prepared_statement_cache_capacity(64);
+        // Otherwise a statement with a bound limit is parsed and planned again at each use.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(failure)?;
+        // The OS caches the file too, so 512 KiB here is plenty.
+        db.pragma_update(None, "cache_size", -512).map_err(failure)?;
+        let compressor = zstd::bulk::Compressor::new(blobs::LEVEL).expect("zstd has this level");
         let mut store = Self {
             db,
             compressor,
@@ -78,6 +93,8 @@ impl Store {
             last_change: ChangeId(0),
             last_event: EventId(0),
             kept_bytes: 0,
+            packed: HashMap::new(),
+            allowance: Cell::default(),
         };
         store.roll_back()?;
         Ok(store)
@@ -124,7 +141,8 @@ impl Store {
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         let mut statement = self.db.prepare_cached(sql).map_err(failure)?;
-        statement.query_map(params, read).and_then(Iterator::collect).map_err(failure)
+        let spend = |row| self.spend(allowance::ROW_BYTES).and(Result::map_err(row, failure));
+        statement.query_map(params, read).map_err(failure)?.map(spend).collect()
     }
 
     fn row<T>(
@@ -140,6 +158,11 @@ impl Store {
     fn number(&self, sql: &str, params: impl Params) -> Result<u64> {
         Ok(self.row(sql, params, |row| row.get::<_, Option<u64>>(0))?.flatten().unwrap_or(0))
     }
+}
+
+/// One process uses the store. With this VFS its connections share memory, and take no file locks after the first.
+fn connect(path: &Path) -> Result<Connection> {
+    Connection::open_with_flags_and_vfs(path, OpenFlags::default(), "unix-excl").map_err(failure)
 }
 
 /// Reads a path, a name or a unit variant from its text, or `None` from NULL.
@@ -162,4 +185,9 @@ fn below(folder: &str) -> (String, String) {
         "" => (String::new(), char::MAX.to_string()),
         _ => (format!("{folder}/"), format!("{folder}0")),
     }
+}
+
+/// Whether an error means that the store failed, not just one request.
+pub fn is_fatal(error: &Error) -> bool {
+    matches!(error.code, Code::Storage | Code::Corrupt)
 }

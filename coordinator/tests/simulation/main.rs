@@ -11,8 +11,13 @@ mod world;
 use mflow_testkit::seeds;
 use world::{Options, World};
 
-const CROWD: Options =
-    Options { agents: 5, rewrites: false, is_guarded: true, has_commands: false };
+const CROWD: Options = Options {
+    agents: 5,
+    rewrites: false,
+    is_guarded: true,
+    has_commands: false,
+    has_workers: false,
+};
 
 fn run_all(options: Options) -> Vec<World> {
     let run = |seed| {
@@ -58,6 +63,14 @@ fn a_rewritten_line_is_in_the_file_or_kept_and_reported() {
 fn shell_calls_deletions_and_moves_lose_nothing_silently_and_get_no_wrong_author() {
     let worlds = run_all(Options { rewrites: true, has_commands: true, ..CROWD });
     assert!(worlds.iter().any(|world| world.ledger.commands > 0));
+}
+
+#[test]
+fn the_promises_hold_when_the_journal_and_the_guard_work_on_other_threads() {
+    let crowd = Options { has_workers: true, ..CROWD };
+    for options in [crowd, Options { rewrites: true, has_commands: true, ..crowd }] {
+        assert!(run_all(options).iter().all(|world| world.finished_jobs > 0));
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mflow_coordinator::engine::{Client, Engine, Settings};
+use mflow_coordinator::engine::{Client, Done, Engine, Job, Settings};
 use mflow_coordinator::store::{Retention, Store};
 use mflow_protocol::{Event, EventId, Reply, Request, Timestamp};
 use mflow_testkit::disk::{Disk, root};
@@ -23,6 +23,8 @@ pub struct Options {
     pub is_guarded: bool,
     /// Agents also run scripts, and append to, delete and move files from the shell.
     pub has_commands: bool,
+    /// Nearly all reading leaves as jobs, which run and come back late and in any order.
+    pub has_workers: bool,
 }
 
 pub struct World {
@@ -35,6 +37,9 @@ pub struct World {
     rng: ChaCha8Rng,
     now: Timestamp,
     engine: Option<Engine>,
+    jobs: Vec<Job>,
+    done: Vec<Done>,
+    pub finished_jobs: usize,
 }
 
 fn client(index: usize) -> Client {
@@ -53,6 +58,9 @@ impl World {
             rng: ChaCha8Rng::seed_from_u64(seed),
             now: Timestamp(1_000_000),
             engine: None,
+            jobs: Vec::new(),
+            done: Vec::new(),
+            finished_jobs: 0,
         };
         for file in FILES {
             world.disk.put(file, (0..4).map(|line| format!("{file}_{line}.\n")).collect());
@@ -60,6 +68,7 @@ impl World {
         world.start(Store::in_memory().unwrap());
         (0..STEPS).for_each(|_| world.step());
         world.wind_down();
+        world.engine().set_allowance(usize::MAX);
         while let Reply::Events(page) = world.ask(Request::Events {
             after: world.events.last().map_or(EventId(0), |event| event.id),
             wait: false,
@@ -83,6 +92,11 @@ impl World {
         };
         self.engine =
             Some(Engine::resume(store, Box::new(self.disk.clone()), settings, self.now).unwrap());
+        (self.jobs, self.done) = (Vec::new(), Vec::new());
+        if self.options.has_workers {
+            let allowance = self.rng.random_range(100..4000);
+            self.engine().set_allowance(allowance);
+        }
     }
 
     /// What was not committed is gone, and every client sends its request again.
@@ -106,6 +120,36 @@ impl World {
             let actor = &mut self.actors[usize::try_from(client.id).unwrap()];
             self.trace.push(format!("{} hears {reply:?}", actor.id));
             actor.hear(reply, &mut self.ledger);
+        }
+        let jobs = self.engine().take_jobs();
+        self.jobs.extend(jobs);
+    }
+
+    /// One job runs, or one that has run comes back. Says whether there was any.
+    fn advance_a_job(&mut self) -> bool {
+        let (now, all) = (self.now, self.jobs.len() + self.done.len());
+        if all == 0 {
+            return false;
+        }
+        match self.rng.random_range(0..all) {
+            at if at < self.jobs.len() => {
+                let job = self.jobs.swap_remove(at);
+                let done = self.engine().run_job(job);
+                self.done.push(done);
+            }
+            at => {
+                let done = self.done.swap_remove(at - self.jobs.len());
+                self.engine().finish_job(now, done).unwrap();
+                self.finished_jobs += 1;
+            }
+        }
+        true
+    }
+
+    fn finish_jobs(&mut self) {
+        self.deliver();
+        while self.advance_a_job() {
+            self.deliver();
         }
     }
 
@@ -131,13 +175,16 @@ impl World {
             // What a command writes can be kept only if the watcher sees it before it is gone.
             if let (true, now) = (self.ledger.commands > commands, self.now) {
                 while self.engine().work(now).unwrap() {}
-                self.deliver();
+                self.finish_jobs();
             }
         }
     }
 
     /// Timers fire on time, however far the clock jumps.
     fn pass(&mut self, time: Duration) {
+        if self.options.has_workers {
+            self.finish_jobs();
+        }
         let until = self.now + time;
         while let Some(deadline) =
             self.engine().next_deadline().filter(|deadline| *deadline <= until)
@@ -145,6 +192,9 @@ impl World {
             self.now = self.now.max(deadline);
             let now = self.now;
             self.engine().handle_timeout(now).unwrap();
+            if self.options.has_workers {
+                self.finish_jobs();
+            }
         }
         self.now = until;
     }
@@ -158,6 +208,10 @@ impl World {
             }
             4..10 => drop(self.engine().work(now).unwrap()),
             _ => self.act(index, true),
+        }
+        while self.options.has_workers && self.rng.random_bool(0.7) {
+            self.deliver();
+            self.advance_a_job();
         }
         match self.rng.random_range(0..100) {
             0 => self.crash(),

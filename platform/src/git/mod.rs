@@ -1,5 +1,6 @@
 //! The one way in which mflow runs git.
 
+mod children;
 mod folders;
 mod forms;
 mod head;
@@ -13,11 +14,13 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use bstr::ByteSlice;
 use mflow_protocol::{Code, Error, RepoPath, Result, text};
 
+pub use children::Children;
+use children::Listed;
 pub use folders::{common_dir, git_dir, linked_worktrees};
 pub use forms::{Blob, Committed, Conversion};
 pub use head::{Arrival, Head, Visit, branch};
@@ -33,6 +36,7 @@ pub struct Git {
     top: PathBuf,
     variables: Vec<(&'static str, OsString)>,
     is_shielded: bool,
+    children: Option<Children>,
 }
 
 /// A file in a tree or in the index.
@@ -82,7 +86,7 @@ fn path_of(bytes: &[u8]) -> Option<RepoPath> {
 
 impl Git {
     pub fn new(top: &Path) -> Self {
-        Self { top: top.to_owned(), variables: Vec::new(), is_shielded: false }
+        Self { top: top.to_owned(), variables: Vec::new(), is_shielded: false, children: None }
     }
 
     fn with_index(&self, index: &Path) -> Self {
@@ -141,6 +145,18 @@ impl Git {
     #[must_use]
     pub fn shielded(self) -> Self {
         Self { is_shielded: true, ..self }
+    }
+
+    #[must_use]
+    pub fn among(self, children: &Children) -> Self {
+        Self { children: Some(children.clone()), ..self }
+    }
+
+    fn spawn(&self, command: &mut Command) -> std::io::Result<(Child, Option<Listed>)> {
+        match &self.children {
+            Some(children) => children.spawn(command).map(|(child, listed)| (child, Some(listed))),
+            None => command.spawn().map(|child| (child, None)),
+        }
     }
 
     /// Any program, set up to see the repository as git's own children would.
@@ -229,7 +245,7 @@ impl Git {
     ) -> Result<(Vec<u8>, bool)> {
         let mut command = self.command();
         command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let output = command.spawn().and_then(|mut child| {
+        let output = self.spawn(&mut command).and_then(|(mut child, _listed)| {
             const FITS_IN_A_PIPE: usize = 4096;
             let stdin = child.stdin.take();
             // If git stops reading, its own message says why.

@@ -9,12 +9,13 @@ use mflow_protocol::{Code, Error, RepoPath, Result, limits, text};
 use mflow_text::Content;
 
 use super::forms::Settings;
-use super::{Entry, Git};
+use super::{Entry, Git, Listed};
 
 /// A git command that answers one request after another.
 pub(super) struct Server {
     child: Child,
     output: BufReader<ChildStdout>,
+    _listed: Option<Listed>,
 }
 
 impl Server {
@@ -41,9 +42,9 @@ impl Server {
     fn start(git: &Git, words: &[&str]) -> io::Result<Self> {
         let mut command = git.command();
         command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.env("GIT_FLUSH", "1").spawn()?;
+        let (mut child, _listed) = git.spawn(command.env("GIT_FLUSH", "1"))?;
         let output = BufReader::new(child.stdout.take().expect("it is piped"));
-        Ok(Self { child, output })
+        Ok(Self { child, output, _listed })
     }
 }
 

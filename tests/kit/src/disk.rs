@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use mflow_coordinator::engine::{Found, Freshness, Host, News};
+use mflow_coordinator::host::{self, Found, Freshness, Host, News};
 use mflow_protocol::{RepoPath, Result, Root};
 use mflow_text::Content;
 
@@ -64,8 +64,8 @@ impl Disk {
 }
 
 impl Host for Disk {
-    fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
-        self.get(path.as_str()).as_deref().map_or(Content::ABSENT, Content::from).into()
+    fn files(&mut self) -> &mut dyn host::Files {
+        self
     }
 
     fn write(
@@ -85,6 +85,12 @@ impl Host for Disk {
     fn news(&mut self, _: Freshness) -> Vec<News> {
         let unreported = std::mem::take(&mut self.files.borrow_mut().unreported);
         unreported.iter().map(|file| News::Changed(root(), file.parse().unwrap())).collect()
+    }
+}
+
+impl host::Files for Disk {
+    fn read(&mut self, _: &Root, path: &RepoPath) -> Found {
+        self.get(path.as_str()).as_deref().map_or(Content::ABSENT, Content::from).into()
     }
 
     fn original(&mut self, _: &Root, _: &RepoPath) -> Found {

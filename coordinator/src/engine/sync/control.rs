@@ -9,15 +9,15 @@ use super::step::{Pull, Urge};
 use super::track::Copy;
 use super::{MAIN, Track, file};
 use crate::engine::Engine;
-use crate::engine::overlaps::Elsewhere;
-use crate::room::{Latest, Unmerged};
+use crate::room::{Elsewhere, Latest, Unmerged};
 use crate::store::{Author, File, Filter};
 
 impl Engine {
     pub(in crate::engine) fn sync_status(&mut self) -> Option<SyncStatus> {
         let (branch, paused) = (self.sync.branch.clone()?, self.pause());
         let those = |is_one: fn(&Track) -> bool| {
-            self.tracks
+            self.sync
+                .tracks
                 .iter()
                 .filter(|(_, it)| is_one(it))
                 .map(|(path, _)| path.clone())
@@ -40,7 +40,7 @@ impl Engine {
     }
 
     pub(in crate::engine) fn steer_sync(&mut self, command: SyncCommand) -> Result<()> {
-        let switch = self.switch.get_mut(&()).filter(|_| self.sync.branch.is_some());
+        let switch = self.sync.switch.get_mut(&()).filter(|_| self.sync.branch.is_some());
         let switch = switch.ok_or_else(|| {
             Error::new(Code::Config, "this checkout doesn't sync")
                 .hint("run `mflow activate --room NAME --sync`")
@@ -49,7 +49,8 @@ impl Engine {
             SyncCommand::Pause => switch.is_paused = true,
             SyncCommand::Resume => {
                 switch.is_paused = false;
-                let from_git = self.tracks.iter().filter(|(_, track)| track.from_git.is_some());
+                let from_git =
+                    self.sync.tracks.iter().filter(|(_, track)| track.from_git.is_some());
                 let waiting = self.sync.left_out.keys().chain(&self.sync.pending);
                 let paths: std::collections::BTreeSet<_> =
                     from_git.map(|(path, _)| path).chain(waiting).cloned().collect();
@@ -62,8 +63,11 @@ impl Engine {
 
     /// It settles the version that was shown. What the room has done since is merged as usual.
     fn resolve(&mut self, path: &RepoPath, side: Side) -> Result<()> {
-        let in_conflict =
-            self.tracks.get(path).and_then(|track| Some((track.clone(), track.conflict.clone()?)));
+        let in_conflict = self
+            .sync
+            .tracks
+            .get(path)
+            .and_then(|track| Some((track.clone(), track.conflict.clone()?)));
         let (mut track, theirs) = in_conflict.ok_or_else(|| {
             Error::usage(format!("{path} is not in conflict here"))
                 .hint("`mflow overlaps` lists those that are")
@@ -92,6 +96,7 @@ impl Engine {
     /// Moves a conflict on to the room's latest version, which is about to be shown.
     pub(in crate::engine) fn refresh_conflicts(&mut self) -> Result<Vec<RepoPath>> {
         let conflicts = self
+            .sync
             .tracks
             .iter()
             .filter(|(_, it)| it.conflict.is_some() && self.sync.branch.is_some());
@@ -100,10 +105,11 @@ impl Engine {
             let Some(stamp) = self.latest(path).map(|latest| latest.offer.stamp.clone()) else {
                 continue;
             };
-            if !self.tracks[path].last().clock.contains(&stamp.clock)
+            if !self.sync.tracks[path].last().clock.contains(&stamp.clock)
                 && self.bytes_of(path, stamp.state.content)?.is_some()
             {
-                self.tracks
+                self.sync
+                    .tracks
                     .get_mut(path)
                     .into_iter()
                     .for_each(|track| track.conflict = Some(stamp.clone()));
@@ -113,8 +119,11 @@ impl Engine {
     }
 
     fn rooms_version(&self, file: &File) -> Result<Option<Content>> {
-        let track =
-            self.tracks.get(&file.path).filter(|_| file.tree == MAIN && self.sync.branch.is_some());
+        let track = self
+            .sync
+            .tracks
+            .get(&file.path)
+            .filter(|_| file.tree == MAIN && self.sync.branch.is_some());
         track
             .and_then(|it| it.conflict.as_ref())
             .map(|it| self.store.content(it.state.content.version))

@@ -8,10 +8,11 @@ use mflow_text::Content;
 
 use super::track::Copy;
 use super::{MAIN, Track, file};
-use crate::engine::sweep::gate;
-use crate::engine::{Engine, Found};
+use crate::engine::Engine;
+use crate::host::Found;
 use crate::room::{FileState, Latest, Stamp};
 use crate::store::{Filter, Known};
+use crate::trees::gate;
 
 /// Git is asked once for all the files of a slice, and only if one of them needs it.
 #[derive(Default)]
@@ -43,18 +44,18 @@ impl Engine {
         /// Git has no lock between its steps, but each step writes the index.
         const BETWEEN_STEPS: Duration = Duration::from_secs(2);
         let (root, wanted) = (self.trees.root(MAIN), self.sync.branch.as_ref()?);
-        let (branch, git) = (self.host.branch(root), self.host.git_activity(root));
+        let (branch, git) = (self.host.files().branch(root), self.host.files().git_activity(root));
         let is_between_steps = self.now.since(git.wrote_index_at) < BETWEEN_STEPS;
-        if self.switch[&()].is_paused {
+        if self.sync.switch[&()].is_paused {
             Some("by hand; `mflow resume` goes on".to_owned())
         } else if git.locked_index_at.is_some()
-            || self.host.is_in_git_operation(root)
+            || self.host.files().is_in_git_operation(root)
             || self
-                .table
+                .leases
                 .held_in(&[gate(MAIN)])
                 .iter()
                 .any(|held| held.ask.regions.contains(&gate(MAIN)))
-            || !self.parked_trees().is_empty()
+            || !self.leases.trees_with_hidden_changes().is_empty()
             || (is_between_steps && self.host.is_git_running(root))
         {
             Some("while git is at work".to_owned())
@@ -66,7 +67,7 @@ impl Engine {
 
     pub(super) fn committed_copy(&mut self, path: &RepoPath, git: &mut Lookups) -> Result<Copy> {
         let all = git.committed.get_or_insert_with(|| {
-            self.host.committed_files(self.trees.root(MAIN), &git.paths, "HEAD")
+            self.host.files().committed_files(self.trees.root(MAIN), &git.paths, "HEAD")
         });
         let copy = Copy::from(all.get(path).unwrap_or(&Content::ABSENT.into()));
         self.store.keep(&copy.content, self.now).map(|()| copy)
@@ -80,7 +81,7 @@ impl Engine {
         latest: Option<&Latest>,
         git: &mut Lookups,
     ) -> Result<Track> {
-        let (here, known) = (Copy::from(found).state(), self.tracks.get(path).cloned());
+        let (here, known) = (Copy::from(found).state(), self.sync.tracks.get(path).cloned());
         let mut track = match known {
             Some(track) if !track.is_new() => track,
             known => {
@@ -144,7 +145,7 @@ impl Engine {
         /// A deletion has no time of its own, and is noticed late.
         const SLACK: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
         let root = self.trees.root(MAIN);
-        let ran_at = self.host.git_activity(root).wrote_index_at.max(self.sync.git_ran_at);
+        let ran_at = self.host.files().git_activity(root).wrote_index_at.max(self.sync.git_ran_at);
         let limit = Some(if track.is_new() { 1 } else { limits::TRACED_CHANGES });
         let changes =
             self.store.changes(&Filter { limit, ..Filter::applied(&file(path), track.seen_to) })?;
@@ -160,7 +161,8 @@ impl Engine {
         let folders = path.to_path();
         let mut folders =
             folders.ancestors().filter_map(|folder| RepoPath::from_relative(folder).ok());
-        let touched: Option<Timestamp> = folders.find_map(|path| self.host.changed_at(root, &path));
+        let touched: Option<Timestamp> =
+            folders.find_map(|path| self.host.files().changed_at(root, &path));
         Ok(ran_at + SLACK[usize::from(!found.content.exists())]
             >= touched.map_or(noticed, |it| it.min(noticed)))
     }
@@ -170,6 +172,7 @@ impl Engine {
         let root = self.trees.root(MAIN);
         let list = || {
             self.host
+                .files()
                 .uncommitted(root, Some(&git.paths))
                 .into_iter()
                 .filter(|it| it.staged)
@@ -178,7 +181,12 @@ impl Engine {
         };
         here.content.version.is_some()
             && git.staged.get_or_insert_with(list).contains(path)
-            && self.host.committed_history(root, path).iter().any(|it| here.content == it.into())
+            && self
+                .host
+                .files()
+                .committed_history(root, path)
+                .iter()
+                .any(|it| here.content == it.into())
     }
 
     /// The version that both `theirs` and what git put in the file build on.
@@ -201,7 +209,7 @@ impl Engine {
         {
             return Ok(Some(state));
         }
-        let history = self.host.committed_history(self.trees.root(MAIN), path);
+        let history = self.host.files().committed_history(self.trees.root(MAIN), path);
         let is_head = history
             .first()
             .map_or(git.content.version.is_none(), |head| git.content == head.into());
@@ -211,7 +219,7 @@ impl Engine {
         let has_theirs = is_head
             && theirs.state.content != track.origin
             && (history.contains(&content)
-                || self.host.was_committed(self.trees.root(MAIN), path, &content));
+                || self.host.files().was_committed(self.trees.root(MAIN), path, &content));
         if has_theirs {
             return Ok(Some(theirs.state));
         } else if is_behind(git.content) {

@@ -18,23 +18,24 @@ use mflow_protocol::{
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::leases::Lease;
-use super::sweep::gate;
-use super::trees::{MAIN, file_region};
-use super::{Engine, Freshness};
+use super::Engine;
+use crate::host::Freshness;
+use crate::leases::Lease;
 use crate::room::{Latest, Member, Parcels, Piece, Stamp};
-use crate::store::File;
+use crate::store::{File, Saved, Store};
+use crate::trees::{MAIN, file_region, gate};
 use step::Urge;
-pub use track::Track;
+use track::Track;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Switch {
+struct Switch {
     seed: u64,
     is_paused: bool,
 }
 
-#[derive(Default)]
 pub struct Syncing {
+    switch: Saved<(), Switch>,
+    tracks: Saved<RepoPath, Track>,
     /// Absent where sync is off.
     branch: Option<String>,
     /// This checkout, in clocks.
@@ -55,6 +56,32 @@ pub struct Syncing {
     git_ran_at: Timestamp,
 }
 
+impl Syncing {
+    pub fn load(store: &Store) -> Result<Self> {
+        Ok(Self {
+            switch: Saved::load(store, "sync")?,
+            tracks: Saved::load(store, "track")?,
+            branch: None,
+            writer: 0,
+            pending: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            lacking: BTreeMap::new(),
+            left_out: BTreeMap::new(),
+            offered: BTreeMap::new(),
+            parcels: Parcels::default(),
+            outbox: VecDeque::new(),
+            receiving_until: Timestamp(0),
+            rests_until: Timestamp(0),
+            git_ran_at: Timestamp(0),
+        })
+    }
+
+    pub fn save(&mut self, store: &Store) -> Result<()> {
+        self.switch.save(store)?;
+        self.tracks.save(store)
+    }
+}
+
 fn file(path: &RepoPath) -> File {
     File { tree: MAIN, path: path.clone() }
 }
@@ -62,18 +89,18 @@ fn file(path: &RepoPath) -> File {
 impl Engine {
     /// For a checkout that has just joined its room.
     pub fn sync_branch(&mut self, branch: String) {
-        if self.switch.is_empty() {
-            self.switch.insert((), Switch { seed: self.rng.random(), is_paused: false });
+        if self.sync.switch.is_empty() {
+            self.sync.switch.insert((), Switch { seed: self.rng.random(), is_paused: false });
         }
         // A copy of the checkout has the same seed, and another member's id.
         let member = self.room.as_ref().map_or(0, |member| member.identity.member.0);
-        self.sync.writer = self.switch[&()].seed ^ member;
-        self.tracks.retain(|_, track| track.branch == branch);
+        self.sync.writer = self.sync.switch[&()].seed ^ member;
+        self.sync.tracks.retain(|_, track| track.branch == branch);
         self.sync.branch = Some(branch);
         let root = self.trees.root(MAIN).clone();
         self.tree(&root);
-        let changed = self.host.uncommitted(&root, None).into_iter().map(|it| it.path);
-        self.sync.pending = changed.chain(self.tracks.keys().cloned()).collect();
+        let changed = self.host.files().uncommitted(&root, None).into_iter().map(|it| it.path);
+        self.sync.pending = changed.chain(self.sync.tracks.keys().cloned()).collect();
     }
 
     fn latest(&self, path: &RepoPath) -> Option<&Latest> {
@@ -93,8 +120,8 @@ impl Engine {
     pub(super) fn is_synced(&mut self, file: &File) -> bool {
         file.tree == MAIN
             && self.sync.branch.is_some()
-            && self.tracks.get(&file.path).is_none_or(|track| track.conflict.is_none())
-            && self.host.branch(self.trees.root(MAIN)) == self.sync.branch
+            && self.sync.tracks.get(&file.path).is_none_or(|track| track.conflict.is_none())
+            && self.host.files().branch(self.trees.root(MAIN)) == self.sync.branch
             && self.may_travel(&file.path)
     }
 
@@ -118,23 +145,23 @@ impl Engine {
         let (Some(member), Some(branch)) = (&self.room, &self.sync.branch) else { return };
         let shared = member.replica.files.0.get(branch).into_iter().flat_map(BTreeMap::keys);
         let differs = |path: &&RepoPath| {
-            self.tracks.get(path).map(Track::last) != self.latest(path).map(|it| &it.offer.stamp)
+            self.sync.tracks.get(path).map(Track::last)
+                != self.latest(path).map(|it| &it.offer.stamp)
         };
-        let paths: Vec<_> = shared.chain(self.tracks.keys()).filter(differs).cloned().collect();
+        let paths: Vec<_> =
+            shared.chain(self.sync.tracks.keys()).filter(differs).cloned().collect();
         self.sync.pending.extend(paths);
         self.sync.offered.clear();
         self.sync.outbox.clear();
     }
 
     fn is_being_written(&self, path: &RepoPath, but_for: Option<LeaseId>) -> bool {
-        let held = self.table.held_in(&[file_region(&file(path))]);
-        held.iter().filter_map(|entry| self.leases.get(&entry.ask.id)).any(
-            |Lease { ask, token, .. }| {
-                let writes =
-                    !ask.shared && !matches!(ask.kind, LeaseKind::Claim | LeaseKind::Reservation);
-                writes && token.is_some() && Some(ask.id) != but_for
-            },
-        )
+        let held = self.leases.held_in(&[file_region(&file(path))]);
+        held.into_iter().any(|Lease { ask, token, .. }| {
+            let writes =
+                !ask.shared && !matches!(ask.kind, LeaseKind::Claim | LeaseKind::Reservation);
+            writes && token.is_some() && Some(ask.id) != but_for
+        })
     }
 
     /// The files that a lease names one by one, and those in its folders that wait to be looked at.
@@ -153,14 +180,14 @@ impl Engine {
 
     /// Its holder is to find the files as their last holder left them.
     pub(super) fn sync_for_grant(&mut self, id: LeaseId) -> Result<()> {
-        let Some(lease) = self.leases.get(&id).filter(|_| self.sync.branch.is_some()) else {
+        let Some(lease) = self.leases.get(id).filter(|_| self.sync.branch.is_some()) else {
             return Ok(());
         };
         let mut paths = self.paths_of(lease);
         paths.retain(|path| {
             self.sync.pending.contains(path)
                 || self.sync.busy.contains(path)
-                || self.tracks.get(path).is_some_and(|track| track.from_git.is_some())
+                || self.sync.tracks.get(path).is_some_and(|track| track.from_git.is_some())
         });
         self.sync_now(paths.into_iter().collect(), Urge::Grant(id)).map(drop)
     }
@@ -174,9 +201,12 @@ impl Engine {
             self.sync.git_ran_at = self.now;
         }
         // A tool call's writes have been observed by now, and a command's have not.
-        if lease.ask.kind != LeaseKind::Edit && self.parked_trees().is_empty() {
+        if lease.ask.kind != LeaseKind::Edit && self.leases.trees_with_hidden_changes().is_empty() {
             if lease.ask.regions.iter().any(|region| !matches!(region.scope, Scope::File(_))) {
-                self.catch_up(Freshness::Complete)?;
+                self.take_news(Freshness::Complete)?;
+                for file in self.capture(|file, _| file.tree == MAIN)? {
+                    self.observe(&file)?;
+                }
             }
             self.paths_of(lease).iter().try_for_each(|path| self.observe(&file(path)).map(drop))?;
         }

@@ -32,7 +32,8 @@ impl Engine {
         self.save()?;
         let (mut delivery, mut bytes, mut later) = (Delivery::default(), 0, Vec::new());
         for path in paths {
-            let (track, latest) = (&self.tracks[path], self.latest(path).map(|it| &it.offer.stamp));
+            let (track, latest) =
+                (&self.sync.tracks[path], self.latest(path).map(|it| &it.offer.stamp));
             if latest.is_none() && self.room.as_ref().is_some_and(|it| it.replica.files.is_full()) {
                 self.sync.left_out.insert(path.clone(), limits::SYNCED_FILES.exceeded().message);
                 continue;
@@ -125,7 +126,8 @@ impl Engine {
         };
         let is_queued =
             self.sync.outbox.iter().any(|it| (it.offset, it.from, it.to) == (0, have, wanted));
-        if !is_queued && self.tracks.get(path).is_some_and(|it| !it.is_new() && it.has_been(wanted))
+        if !is_queued
+            && self.sync.tracks.get(path).is_some_and(|it| !it.is_new() && it.has_been(wanted))
         {
             let [from, to] = [have, wanted].map(|it| self.store.content(it.version));
             self.sync.outbox.extend(Piece::between(path, &from?, &to?));
@@ -135,7 +137,7 @@ impl Engine {
 
     /// From the journal, or from what has arrived. If neither has them, they are asked for.
     pub(super) fn bytes_of(&mut self, path: &RepoPath, wanted: Known) -> Result<Option<Content>> {
-        let here = self.host.read(self.trees.root(MAIN), path).content;
+        let here = self.host.files().read(self.trees.root(MAIN), path).content;
         let known = |it: Known| {
             if it.version == here.version() {
                 Ok(here.clone())
@@ -182,7 +184,7 @@ impl Engine {
                 continue;
             };
             let first = others.iter().position(|it| *it == author).unwrap_or(0);
-            let known = self.tracks.get(&path).map(|track| track.last().state.content.version);
+            let known = self.sync.tracks.get(&path).map(|track| track.last().state.content.version);
             let version =
                 known.unwrap_or(self.store.head(&file(&path))?.and_then(|head| head.version));
             let have = Known { version: version.filter(|_| tries < 2) };

@@ -10,10 +10,11 @@ use mflow_protocol::{
 use super::git::Lookups;
 use super::track::Copy;
 use super::{MAIN, Track, file};
+use crate::engine::Engine;
 use crate::engine::write::Write;
-use crate::engine::{Engine, Found, is_fatal};
+use crate::host::Found;
 use crate::room::{FileState, Latest, Member, Stamp};
-use crate::store::Author;
+use crate::store::{Author, is_fatal};
 
 /// Files that share a commit of the store, and an entry of the log.
 pub const SLICE: usize = 128;
@@ -188,14 +189,14 @@ impl Engine {
     }
 
     pub(super) fn set_track(&mut self, path: &RepoPath, track: Track) {
-        let earlier = self.tracks.get(path);
+        let earlier = self.sync.tracks.get(path);
         if earlier.is_some_and(|it| it.conflict.is_some()) != track.conflict.is_some() {
-            self.unpublished.insert(file(path));
+            self.overlaps.publish_again(file(path));
         }
         if track.is_new() && track.conflict.is_none() {
-            self.tracks.remove(path);
+            self.sync.tracks.remove(path);
         } else if earlier != Some(&track) {
-            self.tracks.insert(path.clone(), track);
+            self.sync.tracks.insert(path.clone(), track);
         }
     }
 
@@ -214,20 +215,22 @@ impl Engine {
     /// The tracks are saved with the plan of the writes, so that a crash can't part them.
     pub(super) fn pull(&mut self, agent: Option<AgentId>, pulls: &[Pull]) -> Result<Result<()>> {
         let paths = || pulls.iter().map(|pull| &pull.write.file.path);
-        let earlier: Vec<_> = paths().map(|path| self.tracks.get(path).cloned()).collect();
+        let earlier: Vec<_> = paths().map(|path| self.sync.tracks.get(path).cloned()).collect();
         paths().zip(pulls).for_each(|(path, pull)| self.set_track(path, pull.track.clone()));
         let id = self.new_lease_id();
         let author = Author::new(ChangeKind::Edit, agent).in_call(&String::from(id), "sync");
         let writes = pulls.iter().map(|pull| pull.write.clone()).collect();
         let written = self.write_all(id, author, writes, Vec::new(), Vec::new());
-        self.finished.remove(&id);
+        self.plans.forget(id);
         for ((path, pull), earlier) in paths().zip(pulls).zip(earlier) {
             self.sync.left_out.remove(path);
             match &written {
                 Err(error) if is_fatal(error) => return Err(error.clone()),
                 Err(error) => {
-                    self.tracks.remove(path);
-                    earlier.into_iter().for_each(|track| self.tracks.insert(path.clone(), track));
+                    self.sync.tracks.remove(path);
+                    earlier
+                        .into_iter()
+                        .for_each(|track| self.sync.tracks.insert(path.clone(), track));
                     self.sync.left_out.insert(path.clone(), error.message.clone());
                 }
                 // Journaling it has put it in line again, which only a merge needs.

@@ -4,7 +4,7 @@ use mflow_protocol::{ChangeId, Timestamp};
 use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Found;
+use crate::host::Found;
 use crate::room::{Clock, FileState, Latest, Stamp};
 use crate::store::Known;
 

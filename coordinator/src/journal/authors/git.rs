@@ -8,12 +8,13 @@ use mflow_platform::git::{Arrival, Entry, Reader, Visit};
 use mflow_protocol::{ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
 use mflow_text::{Content, merge};
 
-use super::{Origin, Suspects};
-use crate::engine::calls::CallKey;
-use crate::engine::observe::Transition;
-use crate::engine::uncommitted::AfterReset;
-use crate::engine::{Engine, Found, is_fatal};
-use crate::store::{Author, File};
+use super::carried::comeback;
+use super::{Inquiry, Origin};
+use crate::calls::{CallKey, Suspects};
+use crate::host::Found;
+use crate::journal::Transition;
+use crate::sources::AfterReset;
+use crate::store::{Author, File, is_fatal};
 
 /// Whether `entry` is what git makes of the file.
 fn is_entry(
@@ -109,7 +110,7 @@ impl Question<'_> {
     }
 }
 
-impl Engine {
+impl Inquiry<'_, '_> {
     /// `returned` is what the change undoes, if it goes back to an earlier version.
     pub(super) fn by_git(
         &mut self,
@@ -121,7 +122,7 @@ impl Engine {
         returned: Option<&Reversal>,
     ) -> Result<Option<Origin>> {
         let runs_git = |key: &&CallKey| {
-            self.commands.get(key).is_some_and(|it| it.checks_out && it.reaches(file))
+            self.case.writers.commands.get(key).is_some_and(|it| it.checks_out && it.reaches(file))
         };
         let runners: Vec<_> = suspects.always.iter().filter(runs_git).cloned().collect();
         let (reversal, is_stashed) =
@@ -133,7 +134,7 @@ impl Engine {
             };
         let author = match &runners[..] {
             [key] => Author::new(ChangeKind::Git, Some(key.agent.clone()))
-                .in_call(&key.id, &self.commands[key].tool),
+                .in_call(&key.id, &self.case.writers.commands[key].tool),
             _ => Author::new(ChangeKind::Git, None),
         };
         Ok(Some(Origin { reversal, is_stashed, ..author.into() }))
@@ -151,10 +152,10 @@ impl Engine {
     ) -> Result<Option<(Reversal, bool)>> {
         /// A deletion has no time of its own, and is noticed late.
         const NOTICED_WITHIN: Duration = Duration::from_secs(10);
-        let root = self.trees.root(file.tree).clone();
-        let activity = self.host.git_activity(&root);
-        let began = runners.iter().map(|key| self.commands[key].began).min();
-        let lately = Timestamp(self.now.0.saturating_sub(NOTICED_WITHIN.as_secs() * 1000));
+        let (files, root) = self.sources.files(file.tree);
+        let activity = files.git_activity(root);
+        let began = runners.iter().map(|key| self.case.writers.commands[key].began).min();
+        let lately = Timestamp(self.sources.now.0.saturating_sub(NOTICED_WITHIN.as_secs() * 1000));
         // Git writes its index after the files.
         let has_run = activity.locked_index_at.is_some()
             || activity.wrote_index_at
@@ -162,23 +163,25 @@ impl Engine {
         if !has_run && runners.is_empty() {
             return Ok(None);
         }
-        let comeback = self.comeback(history, step)?.filter(|it| it.kind == ChangeKind::Git);
-        let (head, recent) = (self.host.head(&root), self.visits_since(file, history));
+        let comeback =
+            comeback(self.sources, history, step)?.filter(|it| it.kind == ChangeKind::Git);
+        let (head, recent) =
+            (self.sources.head(file.tree), self.sources.visits_since(file, history)?);
         let follows_head = history.changes.last().is_some_and(|last| last.head == head)
             || activity
                 .moved_head_at
                 .zip(found.changed_at)
                 .is_some_and(|(moved, changed)| moved < changed);
         let may_precede_head = returned.is_none() && !follows_head;
-        let is_in_operation = has_run && self.host.is_in_git_operation(&root);
-        let cleans = runners.iter().any(|key| self.commands[key].cleans);
-        let Some(git) = self.host.git(&root) else { return Ok(None) };
+        let is_in_operation = has_run && self.sources.files(file.tree).0.is_in_git_operation(root);
+        let cleans = runners.iter().any(|key| self.case.writers.commands[key].cleans);
+        let Some(git) = self.sources.git(file.tree)? else { return Ok(None) };
         let is_untracked = !step.after.exists() && git.file(head.as_deref(), &file.path)?.is_none();
         let mut question = Question { git, path: &file.path, step, head, recent };
         let is_reset = has_run && question.is_checked_out(may_precede_head)?;
         let is_stashed = (is_reset || is_untracked) && question.is_stashed()?;
         if is_reset || is_stashed || (is_untracked && cleans) {
-            let pending = self.pending_lately(file, history, AfterReset::Uncommitted)?;
+            let pending = self.sources.pending_lately(file, history, AfterReset::Uncommitted)?;
             let Reversal { undoes, redoes } = pending.iter().map(|it| it.effect()).collect();
             return Ok(Some((Reversal { undoes: redoes, redoes: undoes }, is_stashed)));
         }
@@ -198,7 +201,7 @@ impl Engine {
             None if is_conflict && let Some(taking) = self.partial_comeback(history, step)? => {
                 taking.inverse()
             }
-            None => self.left_behind(file, history, from.as_deref())?,
+            None => self.sources.left_behind(file, history, from.as_deref())?,
         };
         Ok(Some((reversal, false)))
     }

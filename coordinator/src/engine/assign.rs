@@ -2,12 +2,12 @@
 
 use mflow_protocol::{AgentId, Caller, Change, ChangeId, ChangeKind, Error, Result, limits};
 
-use crate::engine::{Client, Engine};
+use super::{Client, Engine};
 use crate::store::Author;
 
 impl Engine {
     /// With no `name`, they are the caller's.
-    pub(in crate::engine) fn assign(
+    pub(super) fn assign(
         &mut self,
         client: Client,
         caller: &Caller,
@@ -16,14 +16,14 @@ impl Engine {
     ) -> Result<Vec<Change>> {
         limits::PATHS_PER_REQUEST.check(ids.len())?;
         let caller = self.identify(client, caller)?;
-        self.check_may_write(&caller)?;
+        self.agents.check_may_write(&caller)?;
         let author = match name {
-            Some(name) => self.author_named(name)?,
+            Some(name) => self.agents.author_named(&self.store, name)?,
             None if caller.is_person() => AgentId::person(),
             None => caller.clone(),
         };
         let changes =
-            ids.iter().map(|id| Ok(self.located(*id)?.change)).collect::<Result<Vec<_>>>()?;
+            ids.iter().map(|id| Ok(self.store.located(*id)?.change)).collect::<Result<Vec<_>>>()?;
         for change in &changes {
             let id = change.id;
             if !matches!(
@@ -37,7 +37,7 @@ impl Engine {
                 .hint("nothing was assigned; name the change that it came from"));
             }
             if let Some(other) =
-                change.worker().filter(|it| self.agents.contains_key(&caller) && !caller.covers(it))
+                change.worker().filter(|it| self.agents.is_live(&caller) && !caller.covers(it))
             {
                 return Err(Error::refused(format!("change {id} is known to be by {other}")).hint(
                     "nothing was assigned; only a person can give one agent's change to another",
@@ -57,6 +57,6 @@ impl Engine {
                 &Author { call, tool, ..Author::new(kind, Some(author.clone())) },
             )?;
         }
-        ids.iter().map(|id| Ok(self.located(*id)?.change)).collect()
+        ids.iter().map(|id| Ok(self.store.located(*id)?.change)).collect()
     }
 }

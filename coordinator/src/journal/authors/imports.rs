@@ -5,10 +5,11 @@ use mflow_platform::git::Reader;
 use mflow_protocol::{FileHistory, GitUse, Import, RepoPath, Result, Scope};
 use mflow_text::{Content, merge};
 
-use super::Suspects;
-use crate::engine::calls::CallKey;
-use crate::engine::observe::Transition;
-use crate::engine::{Engine, Revision};
+use super::Inquiry;
+use super::carried::comeback;
+use crate::calls::{CallKey, Suspects};
+use crate::host::Revision;
+use crate::journal::Transition;
 use crate::store::File;
 
 /// Whether the change is what the command's imports make of the file, or the first few of them.
@@ -59,7 +60,7 @@ fn covers(command: &GitUse, path: &RepoPath) -> bool {
     })
 }
 
-impl Engine {
+impl Inquiry<'_, '_> {
     /// The one running command that brings in just this change. A return to HEAD's version, or of
     /// work that git had put aside, is nobody's edit.
     pub(super) fn importer_of(
@@ -69,10 +70,10 @@ impl Engine {
         suspects: &Suspects,
         history: &FileHistory,
     ) -> Result<Option<CallKey>> {
-        let Some(key) = self.only_importer(file, step, suspects) else { return Ok(None) };
-        let committed = self.host.committed(self.trees.root(file.tree), &file.path, Revision::HEAD);
+        let Some(key) = self.only_importer(file, step, suspects)? else { return Ok(None) };
+        let committed = self.sources.committed(file, Revision::HEAD)?;
         let is_comeback =
-            self.comeback(history, step)?.is_some_and(|it| !it.reversal.undoes.is_empty());
+            comeback(self.sources, history, step)?.is_some_and(|it| !it.reversal.undoes.is_empty());
         Ok((committed != step.after && !is_comeback).then_some(key))
     }
 
@@ -81,18 +82,20 @@ impl Engine {
         file: &File,
         step: &Transition,
         suspects: &Suspects,
-    ) -> Option<CallKey> {
-        let (root, mut importers) = (self.trees.root(file.tree), Vec::new());
+    ) -> Result<Option<CallKey>> {
+        let (root, mut importers) = (self.sources.roots.of(file.tree), Vec::new());
         for key in &suspects.always {
-            let commands = self.commands.get(key).into_iter().flat_map(|it| &it.importing);
+            let commands =
+                self.case.writers.commands.get(key).into_iter().flat_map(|it| &it.importing);
             for command in commands.filter(|it| it.root == *root && covers(it, &file.path)) {
                 // Where git can't be asked, the change is unsure.
-                if explains(self.host.git(root)?, command, &file.path, step) == Ok(true) {
+                let Some(git) = self.sources.git(file.tree)? else { return Ok(None) };
+                if explains(git, command, &file.path, step) == Ok(true) {
                     importers.push(key.clone());
                 }
             }
         }
         importers.dedup();
-        importers.pop().filter(|_| importers.is_empty())
+        Ok(importers.pop().filter(|_| importers.is_empty()))
     }
 }

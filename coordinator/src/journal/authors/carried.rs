@@ -4,13 +4,13 @@
 use std::collections::{BTreeSet, HashSet};
 
 use mflow_client::history::{is_executable, with_executable};
-use mflow_protocol::{
-    AgentId, Change, ChangeId, ChangeKind, FileHistory, Result, Reversal, limits,
-};
+use mflow_protocol::{AgentId, Change, ChangeKind, FileHistory, Result, Reversal};
 use mflow_text::{Content, merge, words};
 
-use crate::engine::observe::Transition;
-use crate::engine::{Engine, Found};
+use super::{Entry, Explanation, Inquiry};
+use crate::host::Found;
+use crate::journal::Transition;
+use crate::sources::Sources;
 use crate::store::{Author, File};
 
 /// The latest few changes that took work out of the file, while that work is still out.
@@ -42,35 +42,58 @@ fn added_lines(before: &Content, after: &Content) -> HashSet<Vec<u8>> {
     after.line_counts().into_iter().filter(is_added).map(|(line, _)| line.to_vec()).collect()
 }
 
-impl Engine {
-    /// The earlier change whose taking away of work this one undoes, as a pop does a stash.
-    pub(in crate::engine) fn comeback<'a>(
-        &self,
-        history: &'a FileHistory,
-        step: &Transition,
-    ) -> Result<Option<&'a Change>> {
-        let (before, after) = (step.before.with_lf(), step.after.with_lf());
-        for taking in takings(history) {
-            let (had, left) = (
-                self.store.content(taking.before)?.with_lf(),
-                self.store.content(taking.after)?.with_lf(),
-            );
-            let has_mode = is_executable(taking.mode_before) == is_executable(step.modes[1]);
-            if (had != left || has_mode) && merge(&left, &before, &had).equals(&after) {
-                return Ok(Some(taking));
-            }
-            // A stash and a checkout may have been seen as one change, of which only the stash returns.
-            let work: Vec<_> = work_of(history, taking).collect();
-            if taking.kind == ChangeKind::Git
-                && taking.reversal.redoes.is_empty()
-                && self.replay_on(&step.before, &work, step.modes[1], &step.after)?.is_some()
-            {
-                return Ok(Some(taking));
-            }
+/// The earlier change whose taking away of work this one undoes, as a pop does a stash.
+pub fn comeback<'a>(
+    sources: &Sources<'_>,
+    history: &'a FileHistory,
+    step: &Transition,
+) -> Result<Option<&'a Change>> {
+    let (before, after) = (step.before.with_lf(), step.after.with_lf());
+    for taking in takings(history) {
+        let (had, left) =
+            (sources.content(taking.before)?.with_lf(), sources.content(taking.after)?.with_lf());
+        let has_mode = is_executable(taking.mode_before) == is_executable(step.modes[1]);
+        if (had != left || has_mode) && merge(&left, &before, &had).equals(&after) {
+            return Ok(Some(taking));
         }
-        Ok(None)
+        // A stash and a checkout may have been seen as one change, of which only the stash returns.
+        let work: Vec<_> = work_of(history, taking).collect();
+        if taking.kind == ChangeKind::Git
+            && taking.reversal.redoes.is_empty()
+            && replay_on(sources, &step.before, &work, step.modes[1], &step.after)?.is_some()
+        {
+            return Ok(Some(taking));
+        }
     }
+    Ok(None)
+}
 
+/// `start`, and what each change makes of it in turn. `None` unless that leads to `end`.
+fn replay_on(
+    sources: &Sources<'_>,
+    start: &Content,
+    work: &[&Change],
+    last_mode: Option<u32>,
+    end: &Content,
+) -> Result<Option<Vec<Found>>> {
+    let changes_mode =
+        |it: &&&Change| is_executable(it.mode_before) != is_executable(it.mode_after);
+    let mode_before = |rest: &[&Change]| match rest.iter().find(changes_mode) {
+        Some(next) => Some(with_executable(last_mode, is_executable(next.mode_before))),
+        None => last_mode,
+    };
+    let mut versions = vec![Found { mode: mode_before(work), ..start.clone().into() }];
+    for (index, change) in work.iter().enumerate() {
+        let (old, new) = (sources.content(change.before)?, sources.content(change.after)?);
+        let Some(next) = merge(&old, &versions[index].content, &new).clean() else {
+            return Ok(None);
+        };
+        versions.push(Found { mode: mode_before(&work[index + 1..]), ..next.into() });
+    }
+    Ok(Some(versions).filter(|all| all[1..].last().is_some_and(|last| last.content == *end)))
+}
+
+impl Inquiry<'_, '_> {
     /// The earlier changes that this one does nothing but take out, as `git restore -p` can.
     pub(super) fn taken_back(&self, history: &FileHistory, step: &Transition) -> Result<Reversal> {
         const REACH: usize = 32;
@@ -82,7 +105,7 @@ impl Engine {
             return Ok(Reversal::default());
         };
         // Nearly every edit brings a new line, and that is quick to see.
-        let (start, had) = (self.store.content(oldest.before)?, step.before.line_set());
+        let (start, had) = (self.sources.content(oldest.before)?, step.before.line_set());
         let original = start.line_set();
         if step.changes_mode()
             || step.after.lines().is_empty()
@@ -93,7 +116,7 @@ impl Engine {
         let (mut file, mut undoes) = (step.before.clone(), Vec::new());
         for change in work {
             let (old, new) =
-                (self.store.content(change.before)?, self.store.content(change.after)?);
+                (self.sources.content(change.before)?, self.sources.content(change.after)?);
             if merge(&new, &step.after, &old).equals(&step.after)
                 && let Some(without) = merge(&new, &file, &old).clean().filter(|it| *it != file)
             {
@@ -119,7 +142,7 @@ impl Engine {
                 (added_lines(&step.before, &step.after), added_lines(&step.after, &step.before));
             for work in work_of(history, taking) {
                 let (old, new) =
-                    (self.store.content(work.before)?, self.store.content(work.after)?);
+                    (self.sources.content(work.before)?, self.sources.content(work.after)?);
                 if !added_lines(&old, &new).is_disjoint(&added)
                     || !added_lines(&new, &old).is_disjoint(&removed)
                 {
@@ -147,18 +170,14 @@ impl Engine {
         Ok(authors)
     }
 
-    /// The history of the name that the file had before HEAD last moved, and the file as HEAD has it.
+    /// The name that the file had before HEAD last moved, and the file as HEAD has it.
     /// `None` unless git has renamed it, and `before` has nothing uncommitted.
-    pub(super) fn before_rename(
-        &mut self,
-        file: &File,
-        before: &Content,
-    ) -> Result<Option<(FileHistory, Content)>> {
-        let root = self.trees.root(file.tree).clone();
-        let (head, recent) = (self.host.head(&root), self.host.recent_heads(&root));
+    pub(super) fn earlier_name(&mut self, before: &Content) -> Result<Option<(File, Content)>> {
+        let file = &self.case.file;
+        let (head, recent) = (self.sources.head(file.tree), self.sources.recent_heads(file.tree)?);
         let commits: Vec<_> = recent.iter().map(|visit| visit.commit.as_str()).collect();
         // Where git can't be asked, the change is unsure.
-        let renamed = self.host.git(&root).zip(head).and_then(|(git, head)| {
+        let renamed = self.sources.git(file.tree)?.zip(head).and_then(|(git, head)| {
             let entry = git.file(Some(&head), &file.path).ok()??;
             let committed = git.checked_out(Some(entry), &file.path).ok()?.content;
             let is_clean = !before.exists() || committed == *before;
@@ -169,26 +188,24 @@ impl Engine {
         let Some((path, committed)) = renamed else { return Ok(None) };
         let source = File { tree: file.tree, path };
         // If it is there, it is another file by now.
-        if self.store.head(&source)?.is_none() || self.read(&source).content.exists() {
-            return Ok(None);
-        }
-        self.observe(&source)?;
-        let history = self.store.history(&source, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
-        Ok(Some((history, committed)))
+        let is_gone = self.sources.store.head(&source)?.is_some()
+            && !self.sources.read(&source)?.content.exists();
+        Ok(is_gone.then_some((source, committed)))
     }
 
-    /// If `found` is the committed file with the work that git took from its earlier name, journals
-    /// each piece of that work again for its author. Says whether it did.
-    pub(super) fn journal_renamed_work(
-        &mut self,
-        file: &File,
-        (earlier, committed): &(FileHistory, Content),
+    /// If the file is the `committed` one with the work that git took from its `earlier` name, each
+    /// piece of that work is journaled again for its author.
+    pub(super) fn explain_renamed_work(
+        &self,
+        earlier: &FileHistory,
+        committed: &Content,
         before: &Found,
-        found: &Found,
-    ) -> Result<bool> {
+    ) -> Result<Option<Explanation>> {
+        let (file, found) = (&self.case.file, &self.case.found);
         for taking in takings(earlier).filter(|it| it.kind == ChangeKind::Git) {
             let work: Vec<_> = work_of(earlier, taking).collect();
-            let Some(versions) = self.replay_on(committed, &work, found.mode, &found.content)?
+            let Some(versions) =
+                replay_on(self.sources, committed, &work, found.mode, &found.content)?
             else {
                 continue;
             };
@@ -199,49 +216,23 @@ impl Engine {
                 ..Author::unsure(change.candidates.clone())
             });
             let authors = [Author::new(ChangeKind::Git, None)].into_iter().chain(authors);
-            let mut from = before;
-            for (author, to) in authors.zip(&versions) {
-                let step = Transition::between(from, to);
-                if step.is_change() {
-                    self.journal(file, author, &step, Reversal::default(), self.now)?;
-                }
-                from = to;
-            }
+            let steps = [before].into_iter().chain(&versions).zip(&versions);
+            let steps = steps.map(|(from, to)| Transition::between(from, to));
+            let entries = authors.zip(steps).filter(|(_, step)| step.is_change());
             let source = File { tree: file.tree, path: earlier.path.clone() };
-            for loss in self.store.open_losses(&source)? {
-                if loss.after == taking.before {
-                    self.store.settle(loss.id, "")?;
-                }
-            }
-            self.forget_notes_of_undoing(&taking.reversal.undoes);
-            return Ok(true);
+            let losses = self.sources.store.open_losses(&source)?.into_iter();
+            return Ok(Some(Explanation {
+                entries: entries
+                    .map(|(author, step)| Entry::new(author, step, self.sources.now))
+                    .collect(),
+                settles: losses
+                    .filter(|loss| loss.after == taking.before)
+                    .map(|loss| loss.id)
+                    .collect(),
+                replaces: taking.reversal.undoes.clone(),
+                ..Explanation::default()
+            }));
         }
-        Ok(false)
-    }
-
-    /// `start`, and what each change makes of it in turn. `None` unless that leads to `end`.
-    fn replay_on(
-        &self,
-        start: &Content,
-        work: &[&Change],
-        last_mode: Option<u32>,
-        end: &Content,
-    ) -> Result<Option<Vec<Found>>> {
-        let changes_mode =
-            |it: &&&Change| is_executable(it.mode_before) != is_executable(it.mode_after);
-        let mode_before = |rest: &[&Change]| match rest.iter().find(changes_mode) {
-            Some(next) => Some(with_executable(last_mode, is_executable(next.mode_before))),
-            None => last_mode,
-        };
-        let mut versions = vec![Found { mode: mode_before(work), ..start.clone().into() }];
-        for (index, change) in work.iter().enumerate() {
-            let (old, new) =
-                (self.store.content(change.before)?, self.store.content(change.after)?);
-            let Some(next) = merge(&old, &versions[index].content, &new).clean() else {
-                return Ok(None);
-            };
-            versions.push(Found { mode: mode_before(&work[index + 1..]), ..next.into() });
-        }
-        Ok(Some(versions).filter(|all| all[1..].last().is_some_and(|last| last.content == *end)))
+        Ok(None)
     }
 }

@@ -74,57 +74,55 @@ pub struct GitActivity {
     pub moved_head_at: Option<Timestamp>,
 }
 
-/// The defaults describe a plain folder, with no watcher and no processes.
-pub trait Host {
+/// The size of a file that was not read.
+pub struct TooLarge(pub usize);
+
+/// Reads worktrees and their git. Each worker has its own. The defaults describe a plain folder.
+pub trait Files {
     fn read(&mut self, root: &Root, path: &RepoPath) -> Found;
 
-    /// Replaces the file in one step, or deletes it.
-    fn write(
+    /// Reads the file unless that means going through more than `most` bytes.
+    fn read_within(
         &mut self,
         root: &Root,
         path: &RepoPath,
-        content: &Content,
-        mode: Option<u32>,
-    ) -> Result<()>;
-
-    /// Deletes what writes to these files left beside them when they were cut short.
-    fn discard_partial_writes(&mut self, _files: &[(&Root, &RepoPath)]) {}
+        most: usize,
+    ) -> Result<Found, TooLarge> {
+        let found = self.read(root, path);
+        let size = found.content.bytes().map_or(0, <[u8]>::len);
+        if size <= most { Ok(found) } else { Err(TooLarge(size)) }
+    }
 
     fn changed_at(&mut self, root: &Root, path: &RepoPath) -> Option<Timestamp> {
         self.read(root, path).changed_at
     }
 
-    /// Starts to report changes in a worktree.
-    fn watch(&mut self, _root: &Root) {}
-
-    fn news(&mut self, _freshness: Freshness) -> Vec<News> {
-        Vec::new()
-    }
-
-    /// The engine has nothing left to look at for now.
-    fn rest(&mut self) {}
-
-    fn is_scanning(&self) -> bool {
-        false
+    /// Whether it is still there.
+    fn is_worktree(&mut self, _root: &Root) -> bool {
+        true
     }
 
     fn is_ignored(&mut self, _root: &Root, _path: &RepoPath) -> bool {
         false
     }
 
-    /// Whether writing it could run a command later, or widen a permission.
-    fn is_setting(&mut self, _root: &Root, path: &RepoPath) -> bool {
-        path.is_setting()
-    }
-
-    /// Whether it may leave the machine.
-    fn may_share(&mut self, _root: &Root, _path: &RepoPath) -> bool {
-        true
-    }
-
     /// What a file held when watching began, unless the first scan listed it.
     fn original(&mut self, _root: &Root, _path: &RepoPath) -> Found {
         Content::UNKNOWN.into()
+    }
+
+    /// The files that were in a folder when watching began, as far as git knows.
+    fn originals_below(&mut self, _root: &Root, _folder: &RepoPath) -> Vec<RepoPath> {
+        Vec::new()
+    }
+
+    fn has_git(&mut self, _root: &Root) -> bool {
+        false
+    }
+
+    /// Whether git was ended for taking too long, so that its answers are incomplete.
+    fn has_timed_out(&self) -> bool {
+        false
     }
 
     /// Absent where git doesn't have the file.
@@ -176,11 +174,6 @@ pub trait Host {
         GitActivity::default()
     }
 
-    /// Whether it is a symbolic link, or the way to it leads through one or into another repository.
-    fn is_behind_link(&mut self, _root: &Root, _path: &RepoPath) -> bool {
-        false
-    }
-
     /// Those of `paths` that git would list as changed or untracked; all such files for `None`.
     fn uncommitted(&mut self, _root: &Root, _paths: Option<&[RepoPath]>) -> Vec<Uncommitted> {
         Vec::new()
@@ -200,12 +193,53 @@ pub trait Host {
         None
     }
 
-    /// Whether it is still there.
-    fn is_worktree(&mut self, _root: &Root) -> bool {
+    fn has_pre_commit_hook(&mut self, _root: &Root) -> bool {
+        false
+    }
+}
+
+/// The rest of the machine, which only the engine reaches. The defaults have no watcher and no processes.
+pub trait Host {
+    fn files(&mut self) -> &mut dyn Files;
+
+    /// Replaces the file in one step, or deletes it.
+    fn write(
+        &mut self,
+        root: &Root,
+        path: &RepoPath,
+        content: &Content,
+        mode: Option<u32>,
+    ) -> Result<()>;
+
+    /// Deletes what writes to these files left beside them when they were cut short.
+    fn discard_partial_writes(&mut self, _files: &[(&Root, &RepoPath)]) {}
+
+    /// Starts to report changes in a worktree.
+    fn watch(&mut self, _root: &Root) {}
+
+    fn news(&mut self, _freshness: Freshness) -> Vec<News> {
+        Vec::new()
+    }
+
+    /// The engine has nothing left to look at for now.
+    fn rest(&mut self) {}
+
+    fn is_scanning(&self) -> bool {
+        false
+    }
+
+    /// Whether writing it could run a command later, or widen a permission.
+    fn is_setting(&mut self, _root: &Root, path: &RepoPath) -> bool {
+        path.is_setting()
+    }
+
+    /// Whether it may leave the machine.
+    fn may_share(&mut self, _root: &Root, _path: &RepoPath) -> bool {
         true
     }
 
-    fn has_pre_commit_hook(&mut self, _root: &Root) -> bool {
+    /// Whether it is a symbolic link, or the way to it leads through one or into another repository.
+    fn is_behind_link(&mut self, _root: &Root, _path: &RepoPath) -> bool {
         false
     }
 
@@ -226,7 +260,7 @@ pub trait Host {
         None
     }
 
-    /// Has [`super::Engine::process_exited`] called when `process` ends.
+    /// Has the engine told when `process` ends.
     fn watch_process(&mut self, _process: Process) {}
 
     fn problems(&self) -> Vec<Error> {

@@ -10,8 +10,8 @@ use mflow_protocol::{
 };
 use mflow_text::{Content, HunkError, Miss, unified};
 
-use super::leases::{Ended, Lease};
-use super::overlaps::Elsewhere;
+use crate::leases::{Ended, Lease};
+use crate::room::Elsewhere;
 
 /// Why a write is refused.
 pub struct Stale {
@@ -39,7 +39,7 @@ pub fn shows_all(before: &Content, after: &Content) -> bool {
     full_diff(before, after).is_some_and(|diff| diff.len() <= limits::SHOWN_DIFF_BYTES)
 }
 
-fn diff(before: &Content, after: &Content) -> String {
+pub fn diff(before: &Content, after: &Content) -> String {
     let Some(diff) = full_diff(before, after).filter(|_| after.exists()) else {
         return if after.exists() { "(no diff can be shown)" } else { "(the file was deleted)" }
             .to_owned();
@@ -75,13 +75,8 @@ pub fn lease_refusal(error: &Error) -> String {
     refusal(&[format!("{}.\nNext: {next}.", error.message)])
 }
 
-pub fn stale(
-    path: &RepoPath,
-    stale: &Stale,
-    current: &Content,
-    kept: Option<ChangeId>,
-    is_reserved: bool,
-) -> String {
+/// The first half of a refusal, with the diff.
+pub fn stale_cause(path: &RepoPath, stale: &Stale, current: &Content) -> String {
     let who = names(&stale.changes);
     let mut parts = vec![match (stale.next, stale.has_read) {
         (Next::KeepOrRepeat, _) => format!(
@@ -94,11 +89,22 @@ pub fn stale(
         (_, false) => format!("{path} holds changes by {who}, and you have not read all of it."),
     }];
     parts.extend(stale.since.as_ref().map(|since| diff(since, current)));
+    parts.join("\n")
+}
+
+pub fn stale(
+    path: &RepoPath,
+    cause: String,
+    next: Next,
+    kept: Option<ChangeId>,
+    is_reserved: bool,
+) -> String {
+    let mut parts = vec![cause];
     parts.extend(kept.map(|id| format!("Your version is kept; `mflow show {id}` prints it.")));
     parts.extend(is_reserved.then(|| {
         format!("The file is reserved for you for {}.", format_duration(limits::RESERVATION))
     }));
-    parts.push(match stale.next {
+    parts.push(match next {
         Next::IncludeTheirChanges => {
             "Next: make your change again, keeping the changes above.".to_owned()
         }
@@ -179,7 +185,8 @@ pub fn repaired(
     after: &Content,
 ) -> String {
     format!(
-        "A write to {path} by {} crossed one by {}. mflow put the overwritten lines back:\n{}\nCheck that the two changes still fit together.",
+        "A write to {path} by {} crossed one by {}. mflow put the overwritten lines back:\n{}\n\
+            Check that the two changes still fit together.",
         name(writer),
         names_of(victims),
         diff(before, after)
@@ -191,13 +198,14 @@ pub fn lost(
     loss: &Loss,
     (writer, suspects): (Option<&AgentId>, &[AgentId]),
     id: ChangeId,
+    diff: &str,
     overlaps: bool,
 ) -> String {
     format!(
-        "A write to {path} by {} removed work by {} that the writer may not have seen. This would put it back:\n{}\nIt is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
+        "A write to {path} by {} removed work by {} that the writer may not have seen. This would put it back:\n{diff}\n\
+            It is kept. Unless it was meant to go, `mflow restore {id}{}` brings it back{}.",
         name_or(writer, suspects),
         text::some_of(loss.victims.iter().map(|victim| name_or(victim.as_ref(), &loss.candidates))),
-        diff(&loss.from, &loss.to),
         if overlaps { " --force" } else { "" },
         if overlaps { ", in place of the lines that replaced it" } else { "" },
     )
@@ -233,7 +241,8 @@ pub fn sweep(command: &str, effect: SweepEffect, agent: &AgentId, changes: &[Cha
 
 pub fn foreign_stash(command: &str, owner: &AgentId) -> String {
     format!(
-        "`{command}` would take a stash made by {}; all worktrees share one list.\nNext: find your own with `git stash list`, and name it, as in `git stash pop stash@{{1}}`.",
+        "`{command}` would take a stash made by {}; all worktrees share one list.\n\
+            Next: find your own with `git stash list`, and name it, as in `git stash pop stash@{{1}}`.",
         name(Some(owner))
     )
 }
@@ -318,6 +327,10 @@ pub fn bad_anchor(path: &RepoPath, miss: &Miss) -> Error {
         .hint(format!("nothing was written; {next}"))
 }
 
+pub fn lease_taken() -> Error {
+    Error::new(Code::Cancelled, "its lease was taken away before it could write").hint("try again")
+}
+
 pub fn gone(ask: &Ask, why: &str) -> String {
     let what = text::some_of(ask.labels().iter().map(|label| text::one_line(label)));
     format!("Your {} on {what} is gone: {}.", ask.kind.noun(), text::one_line(why))
@@ -342,7 +355,8 @@ pub fn overlap(
         change.diff().map_or_else(|| "(no diff can be shown)".to_owned(), |diff| bounded(&diff));
     let next = match conflicts {
         true => {
-            "Your edit would conflict with it when the two are merged.\nNext: leave those lines alone, or repeat the call to go ahead anyway.\n"
+            "Your edit would conflict with it when the two are merged.\n\
+                Next: leave those lines alone, or repeat the call to go ahead anyway.\n"
         }
         false => "Your edit doesn't conflict with it.",
     };

@@ -7,12 +7,11 @@ use mflow_protocol::{ChangeKind, Intent, Result};
 use mflow_text::layout::{Leeway, is_reformatted};
 use mflow_text::{Content, merge, words};
 
-use super::Origin;
-use crate::engine::calls::{CallFile, CallKey, Landing, OpenCall};
-use crate::engine::guard::predict;
-use crate::engine::observe::Transition;
-use crate::engine::repair::Late;
-use crate::engine::{Engine, Found};
+use super::{Case, Entry, Explanation, Inquiry, Late, Origin};
+use crate::calls::{CallFile, CallKey, Landing, OpenCall};
+use crate::guard::predict;
+use crate::host::Found;
+use crate::journal::Transition;
 use crate::store::{Author, File, Filter};
 
 /// For this long after a file changes, the write may still be under way.
@@ -32,44 +31,35 @@ enum Fit {
     Exact,
 }
 
-impl Engine {
-    /// Journals the predicted writes that lead from `head` towards what was found. Returns the file
-    /// as they leave it, and whether the last of them is still under way.
-    pub(super) fn journal_predicted(
-        &mut self,
-        file: &File,
-        mut head: Found,
-        found: &Found,
-        closing: Option<&CallKey>,
-    ) -> Result<(Found, bool)> {
-        while head.content != found.content {
-            let Some((fit, key, result)) = self.best_fit(file, &head.content, found, closing)?
-            else {
-                break;
-            };
-            let open = &self.calls[&key];
-            let author =
-                Author::new(ChangeKind::Edit, Some(key.agent.clone())).in_call(&key.id, &open.tool);
-            let origin = Origin { is_guarded: !open.refused, ..author.into() };
-            let late = self.lateness(open, file, &head.content, &result)?;
-            // No such write makes a file executable, so that is a change of its own.
-            let mode = match head.content.exists() {
-                true => head.mode.or(found.mode),
-                false => found.mode.map(|mode| with_executable(Some(mode), false)),
-            };
-            let next = Found { mode, ..result.into() };
-            let id =
-                self.record(file, origin, &Transition::between(&head, &next), self.now, late)?;
-            let targets = self.calls.get_mut(&key).into_iter().flat_map(|open| &mut open.files);
-            targets
-                .filter(|target| target.file == *file)
-                .for_each(|target| target.landing = Landing::Seen(id));
-            head = next;
-            if fit == Fit::Torn {
-                return Ok((head, true));
-            }
+impl Inquiry<'_, '_> {
+    /// The predicted write that leads from `head` towards what was found, if there is one.
+    pub(super) fn explain_by_prediction(&mut self, head: &Found) -> Result<Option<Explanation>> {
+        let Case { file, found, closing, writers, .. } = self.case;
+        if head.content == found.content {
+            return Ok(None);
         }
-        Ok((head, false))
+        let Some((fit, key, result)) =
+            self.best_fit(file, &head.content, found, closing.as_ref())?
+        else {
+            return Ok(None);
+        };
+        let open = &writers.calls[&key];
+        let author =
+            Author::new(ChangeKind::Edit, Some(key.agent.clone())).in_call(&key.id, &open.tool);
+        let origin = Origin { is_guarded: !open.refused, ..author.into() };
+        let late = self.lateness(open, file, &head.content, &result)?;
+        // No such write makes a file executable, so that is a change of its own.
+        let mode = match head.content.exists() {
+            true => head.mode.or(found.mode),
+            false => found.mode.map(|mode| with_executable(Some(mode), false)),
+        };
+        let next = Found { mode, ..result.into() };
+        let entry = self.entry(origin, Transition::between(head, &next), self.sources.now)?;
+        Ok(Some(Explanation {
+            entries: vec![Entry { late, predicted_by: Some(key), ..entry }],
+            is_partial: fit != Fit::Torn && Transition::between(&next, found).is_change(),
+            ..Explanation::default()
+        }))
     }
 
     /// What the call's write missed, if it went from `head` to `result` without building on `head`.
@@ -90,8 +80,8 @@ impl Engine {
             .writes()
             .find(|target| target.file == *file && target.checked != head.into() && !open.refused);
         let Some(target) = target.filter(is_stale) else { return Ok(None) };
-        let missed = self.store.changes(&Filter::applied(file, open.checked_at))?;
-        Ok(Some(Late { from: self.store.content(target.checked.version)?, missed }))
+        let missed = self.sources.store.changes(&Filter::applied(file, open.checked_at))?;
+        Ok(Some(Late { from: self.sources.content(target.checked.version)?, missed }))
     }
 
     /// The open call whose write best explains what was found, and the version that it made.
@@ -103,8 +93,12 @@ impl Engine {
         closing: Option<&CallKey>,
     ) -> Result<Option<(Fit, CallKey, Content)>> {
         let mut best: Option<(Fit, CallKey, Content)> = None;
-        for (key, open) in
-            self.calls.iter().filter(|(key, open)| !open.refused || closing == Some(key))
+        for (key, open) in self
+            .case
+            .writers
+            .calls
+            .iter()
+            .filter(|(key, open)| !open.refused || closing == Some(key))
         {
             for target in open
                 .writes()
@@ -142,13 +136,17 @@ impl Engine {
         let is_anchored = matches!(target.intent, Intent::Edit(_) | Intent::Patch(_));
         let result = match is_anchored && !is_undisturbed {
             true => predict(&target.intent, head),
-            false => Some(self.store.content(expected.version)?),
+            false => Some(self.sources.content(expected.version)?),
         };
         let Some(result) = result.filter(|result| result != head) else { return Ok(None) };
-        let made_from =
-            if is_anchored { head.clone() } else { self.store.content(target.checked.version)? };
-        let is_fresh =
-            found.changed_at.is_some_and(|changed_at| self.now.since(changed_at) < WRITE_TIME);
+        let made_from = if is_anchored {
+            head.clone()
+        } else {
+            self.sources.content(target.checked.version)?
+        };
+        let is_fresh = found
+            .changed_at
+            .is_some_and(|changed_at| self.sources.now.since(changed_at) < WRITE_TIME);
         let is_start = now.exists()
             && result.bytes().zip(now.bytes()).is_some_and(|(all, part)| all.starts_with(part));
         // Harnesses adjust line ends, quotes and final line breaks as they write.
@@ -167,6 +165,8 @@ impl Engine {
         } else {
             // With other writers about, whether it was overwritten is for the repair to find out.
             let is_alone = self
+                .case
+                .writers
                 .calls
                 .values()
                 .flat_map(OpenCall::writes)

@@ -7,7 +7,7 @@ use mflow_protocol::{RepoPath, Way, text};
 use mflow_text::layout::{Leeway, is_reformatted};
 use mflow_text::{Content, Matching, apply_hunks, sed, skeleton};
 
-use crate::engine::observe::Transition;
+use crate::journal::Transition;
 
 /// From the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

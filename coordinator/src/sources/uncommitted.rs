@@ -5,8 +5,8 @@ use mflow_platform::git::{Arrival, Visit};
 use mflow_protocol::{Change, ChangeId, FileHistory, Result, Reversal, limits};
 use mflow_text::{Content, hunks};
 
-use super::{Engine, is_fatal};
-use crate::store::File;
+use super::Sources;
+use crate::store::{File, is_fatal};
 
 /// What the work of a commit counts as, once a reset has taken HEAD off that commit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub enum AfterReset {
     Uncommitted,
 }
 
-impl Engine {
+impl Sources<'_> {
     /// What `commit` lacks of a file. Where git can't say, that is every change.
     fn pending_in(
         &mut self,
@@ -23,8 +23,8 @@ impl Engine {
         history: &FileHistory,
         commit: Option<&str>,
     ) -> Result<Vec<Pending>> {
-        let load = |version| self.store.content(version);
-        let git = self.host.git(self.trees.root(file.tree));
+        let store = self.store;
+        let (load, git) = (|version| store.content(version), self.git(file.tree)?);
         match git.map(|git| Uncommitted::find(history, commit, git, &load)) {
             Some(Err(error)) if is_fatal(&error) => Err(error),
             Some(Ok(uncommitted)) => Ok(uncommitted.pending),
@@ -33,8 +33,8 @@ impl Engine {
     }
 
     /// The file's uncommitted changes, newest first. With it come those under its earlier name.
-    pub(super) fn uncommitted_changes(&mut self, file: &File) -> Result<Vec<Change>> {
-        let (head, mut changes) = (self.host.head(self.trees.root(file.tree)), Vec::new());
+    pub fn uncommitted_changes(&mut self, file: &File) -> Result<Vec<Change>> {
+        let (head, mut changes) = (self.head(file.tree), Vec::new());
         let mut next = Some((file.clone(), ChangeId(u64::MAX)));
         while let Some((file, until)) = next.take() {
             let history = self.store.history(&file, ChangeId(0), limits::TRACED_CHANGES)?;
@@ -52,28 +52,28 @@ impl Engine {
     }
 
     /// The commits at which HEAD has been since the file last changed, newest first.
-    pub(super) fn visits_since(&mut self, file: &File, history: &FileHistory) -> Vec<Visit> {
-        let mut visits = self.host.recent_heads(self.trees.root(file.tree));
+    pub fn visits_since(&mut self, file: &File, history: &FileHistory) -> Result<Vec<Visit>> {
+        let mut visits = self.recent_heads(file.tree)?;
         let then = history.changes.last().and_then(|last| last.head.as_ref());
         // A change may have been journaled in the middle of a command that moved HEAD several times.
         if let Some(at) = visits.iter().rposition(|visit| Some(&visit.commit) == then) {
             visits.truncate(at + 2);
         }
-        visits
+        Ok(visits)
     }
 
     /// What was uncommitted just before the change that is about to be journaled. By now, HEAD may
     /// have moved on from the commit that has it.
-    pub(super) fn pending_lately(
+    pub fn pending_lately(
         &mut self,
         file: &File,
         history: &FileHistory,
         after_reset: AfterReset,
     ) -> Result<Vec<Pending>> {
-        let root = self.trees.root(file.tree).clone();
-        let head = self.host.head(&root);
+        let head = self.head(file.tree);
         let now = self.pending_in(file, history, head.as_deref())?;
-        let mut visits = if now.is_empty() { Vec::new() } else { self.visits_since(file, history) };
+        let mut visits =
+            if now.is_empty() { Vec::new() } else { self.visits_since(file, history)? };
         // A stash resets HEAD to where it is.
         let is_reset =
             |pair: &[Visit]| pair[0].arrival == Arrival::Reset && pair[0].commit != pair[1].commit;
@@ -82,15 +82,15 @@ impl Engine {
         {
             visits.truncate(at + 1);
         }
-        let blob_in = |engine: &mut Self, commit: Option<&str>| {
-            engine.host.git(&root).and_then(|git| git.file(commit, &file.path).ok()?)
+        let blob_in = |sources: &mut Self, commit: Option<&str>| {
+            sources.git(file.tree).map(|git| git?.file(commit, &file.path).ok()?)
         };
         let exists = history.changes.last().is_some_and(|last| last.after.is_some());
-        let mut tried = vec![blob_in(self, head.as_deref())];
+        let mut tried = vec![blob_in(self, head.as_deref())?];
         // A commit that lacks the file can't tell how much of it was committed.
         let mut least = (tried[0].is_some() || !exists).then(|| now.clone());
         for visit in visits {
-            let blob = blob_in(self, Some(&visit.commit));
+            let blob = blob_in(self, Some(&visit.commit))?;
             if (blob.is_some() || !exists) && !tried.contains(&blob) {
                 tried.push(blob);
                 let pending = self.pending_in(file, history, Some(&visit.commit))?;
@@ -101,7 +101,7 @@ impl Engine {
     }
 
     /// The changes that stayed with the commit that HEAD has just left. That is `from`, if it is known.
-    pub(super) fn left_behind(
+    pub fn left_behind(
         &mut self,
         file: &File,
         history: &FileHistory,
@@ -111,7 +111,7 @@ impl Engine {
             Some(_) => self.pending_in(file, history, from)?,
             None => self.pending_lately(file, history, AfterReset::Committed)?,
         };
-        let head = self.host.head(self.trees.root(file.tree));
+        let head = self.head(file.tree);
         let mut left = self.pending_in(file, history, head.as_deref())?;
         left.retain(|it| {
             it.reverses.is_none() && carried.iter().all(|other| other.change.id != it.change.id)
@@ -123,12 +123,7 @@ impl Engine {
     }
 
     /// The changes since `after` to the file, and before that to the one that it was moved from.
-    pub(super) fn lineage_of(
-        &self,
-        file: &File,
-        after: ChangeId,
-        most: usize,
-    ) -> Result<Vec<Change>> {
+    pub fn lineage_of(&self, file: &File, after: ChangeId, most: usize) -> Result<Vec<Change>> {
         let mut changes = self.store.history(file, after, most)?.changes;
         let mut searched = changes.len();
         while let Some(start) = changes[..searched].iter().rposition(|it| it.before.is_none())
@@ -146,7 +141,7 @@ impl Engine {
     }
 
     /// For each line of the file's last version, the change since `after` that wrote it.
-    pub(super) fn line_authors(
+    pub fn line_authors(
         &self,
         file: &File,
         after: ChangeId,
@@ -159,7 +154,7 @@ impl Engine {
     }
 
     /// The changes since `after` whose lines the file has and `other` lacks, newest first.
-    pub(super) fn dropped_by(
+    pub fn dropped_by(
         &self,
         file: &File,
         current: &Content,

@@ -1,0 +1,163 @@
+//! The clients that are waiting for a reply, and the replies that wait for a commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mflow_protocol::{AgentId, Call, EventId, LeaseId, Reply, Request, Result, Timestamp};
+
+use super::rewrite::Rewriting;
+use crate::calls::CallKey;
+use crate::journal::Batch;
+use crate::store::is_fatal;
+
+/// One connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Client {
+    pub id: u64,
+    /// Its process, if this side can see it.
+    pub pid: Option<u32>,
+    /// Whether the pids that it names mean the same here.
+    pub shares_pids: bool,
+}
+
+/// Why a client has no reply yet.
+pub enum Parked {
+    /// For this lease, and then for its errand.
+    Lease(LeaseId),
+    Watch(LeaseId),
+    Events(EventId),
+    Repairs {
+        agent: AgentId,
+        until: Timestamp,
+    },
+    /// Until the journal has every change of this batch.
+    CatchUp(Box<Request>, Batch),
+    Room,
+    /// See [`Ticket`].
+    Work(u64),
+}
+
+/// Stands for one request while work is done for it. It is void once the client has moved on.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub client: Client,
+    number: u64,
+}
+
+/// What a lease is wanted for. It is kept until its clients are answered.
+#[derive(Clone)]
+pub enum Errand {
+    Call(CallKey, Arc<Call>),
+    Rewrite(Arc<Rewriting>),
+}
+
+#[derive(Default)]
+pub struct Clients {
+    parked: BTreeMap<Client, Parked>,
+    /// With whether it got a lease. A read in nobody's way needs none.
+    errands: BTreeMap<LeaseId, (Errand, bool)>,
+    replies: Vec<(Client, Reply)>,
+    tickets: u64,
+}
+
+impl Clients {
+    pub fn reply(&mut self, client: Client, reply: Reply) {
+        self.replies.push((client, reply));
+    }
+
+    /// Only a failure of the store is passed up.
+    pub fn answer(&mut self, client: Client, answer: Result<Reply>) -> Result<()> {
+        match answer {
+            Err(error) if is_fatal(&error) => return Err(error),
+            answer => self.reply(client, answer.unwrap_or_else(Reply::Failed)),
+        }
+        Ok(())
+    }
+
+    pub fn take_replies(&mut self) -> Vec<(Client, Reply)> {
+        std::mem::take(&mut self.replies)
+    }
+
+    pub fn park(&mut self, client: Client, why: Parked) {
+        self.parked.insert(client, why);
+    }
+
+    pub fn unpark(&mut self, client: Client) -> Option<Parked> {
+        self.parked.remove(&client)
+    }
+
+    pub fn has_any(&self, is_it: impl Fn(&Parked) -> bool) -> bool {
+        self.parked.values().any(is_it)
+    }
+
+    pub fn take(&mut self, is_it: impl Fn(&Parked) -> bool) -> Vec<(Client, Parked)> {
+        self.parked.extract_if(.., |_, parked| is_it(parked)).collect()
+    }
+
+    pub fn ticket(&mut self, client: Client) -> Ticket {
+        self.tickets += 1;
+        self.park(client, Parked::Work(self.tickets));
+        Ticket { client, number: self.tickets }
+    }
+
+    /// Unparks its client, if that is still waiting for this.
+    pub fn redeem(&mut self, ticket: Ticket) -> bool {
+        let is_waiting = matches!(self.parked.get(&ticket.client), Some(Parked::Work(it)) if *it == ticket.number);
+        is_waiting && self.unpark(ticket.client).is_some()
+    }
+
+    pub fn answer_ticket(&mut self, ticket: Ticket, answer: Result<Reply>) -> Result<()> {
+        match self.redeem(ticket) || answer.as_ref().is_err_and(is_fatal) {
+            true => self.answer(ticket.client, answer),
+            false => Ok(()),
+        }
+    }
+
+    pub fn start_errand(&mut self, client: Client, id: LeaseId, errand: Errand) {
+        self.errands.insert(id, (errand, false));
+        self.park(client, Parked::Lease(id));
+    }
+
+    pub fn errand(&self, id: LeaseId) -> Option<&Errand> {
+        self.errands.get(&id).map(|(errand, _)| errand)
+    }
+
+    pub fn grant_errand(&mut self, id: LeaseId) -> Option<Errand> {
+        let (errand, was_granted) = self.errands.get_mut(&id)?;
+        *was_granted = true;
+        Some(errand.clone())
+    }
+
+    pub fn was_granted(&self, id: LeaseId) -> bool {
+        self.errands.get(&id).is_some_and(|(_, was_granted)| *was_granted)
+    }
+
+    pub fn errand_of(&self, key: &CallKey) -> Option<LeaseId> {
+        let is_it = |errand: &Errand| matches!(errand, Errand::Call(other, _) if other == key);
+        self.errands.iter().find(|(_, (errand, _))| is_it(errand)).map(|(id, _)| *id)
+    }
+
+    /// Answers all who wait for this lease or its errand.
+    pub fn answer_waiters(&mut self, id: LeaseId, answer: Result<Reply>) -> Result<()> {
+        self.errands.remove(&id);
+        if answer.as_ref().is_err_and(is_fatal) {
+            return answer.map(drop);
+        }
+        let waiters = self.take(|parked| matches!(parked, Parked::Lease(other) if *other == id));
+        waiters.into_iter().try_for_each(|(client, _)| self.answer(client, answer.clone()))
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let deadline = |parked: &Parked| match parked {
+            Parked::Repairs { until, .. } => Some(*until),
+            _ => None,
+        };
+        self.parked.values().filter_map(deadline).min()
+    }
+
+    /// Whether any would hear of the next commit.
+    pub fn await_commit(&self) -> bool {
+        !self.replies.is_empty()
+            || self.has_any(|it| matches!(it, Parked::Events(_) | Parked::Room))
+    }
+}

@@ -1,0 +1,321 @@
+//! The files that the journal has yet to catch up with.
+//!
+//! A file is first *reported* by the watcher or a scan. Once it has been read and found to differ,
+//! it is a [`Sighting`], until its changes are journaled. Sightings of one file go in order.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use mflow_protocol::{RepoPath, Timestamp};
+
+use crate::calls::{CallKey, Suspects};
+use crate::host::{Found, Scan};
+use crate::store::File;
+
+/// Rises each time that the watcher's news is taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Batch(u64);
+
+/// When a file changed, and who could have done it.
+#[derive(Clone)]
+pub struct Clues {
+    pub suspects: Suspects,
+    pub time: Timestamp,
+}
+
+impl Clues {
+    pub fn are_reported(&self) -> bool {
+        !self.suspects.are_late
+    }
+}
+
+#[derive(Clone)]
+struct Report {
+    clues: Clues,
+    /// Of its first change since anyone looked.
+    batch: Batch,
+    /// Of its latest.
+    latest: Batch,
+}
+
+pub struct Sighting {
+    pub found: Found,
+    /// Absent until they are needed, if the watcher had not reported the file.
+    pub clues: Option<Clues>,
+    /// A call that has just run.
+    pub closing: Option<CallKey>,
+    pub scan: Option<Scan>,
+    /// The file that it may have been renamed from, which is journaled first.
+    pub source: Option<File>,
+    batch: Batch,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    batch: Batch,
+    reported: BTreeMap<File, Report>,
+    /// Folders that went away, whose files git has yet to list.
+    gone: BTreeMap<File, Report>,
+    /// They may have changed unnoticed.
+    scanned: BTreeMap<File, Scan>,
+    /// Of those reported or scanned, the ones that would hold up the rest.
+    huge: BTreeSet<File>,
+    sighted: BTreeMap<File, VecDeque<Sighting>>,
+    /// With the job whose result is awaited.
+    busy: BTreeMap<File, u64>,
+    jobs: u64,
+}
+
+fn add(reports: &mut BTreeMap<File, Report>, file: File, new: &Report) {
+    let merge = |earlier: &mut Report| {
+        earlier.clues.suspects.add(&new.clues.suspects);
+        earlier.clues.time = earlier.clues.time.max(new.clues.time);
+        earlier.latest = new.latest;
+    };
+    reports.entry(file).and_modify(merge).or_insert_with(|| new.clone());
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        !self.has_suspects() && self.scanned.is_empty()
+    }
+
+    /// Whether a command that has ended may still turn out to be an author.
+    pub fn has_suspects(&self) -> bool {
+        !(self.reported.is_empty() && self.gone.is_empty() && self.sighted.is_empty())
+    }
+
+    /// Whether anything is left of `batch` and those before it, outside the worktrees in `except`.
+    pub fn has_any_up_to(&self, batch: Batch, except: &[u32]) -> bool {
+        let reports = self.reported.iter().chain(&self.gone).map(|(file, it)| (file, it.batch));
+        let sightings =
+            self.sighted.iter().flat_map(|(file, all)| all.front().map(|it| (file, it.batch)));
+        !self.scanned.is_empty()
+            || reports
+                .chain(sightings)
+                .any(|(file, its)| its <= batch && !except.contains(&file.tree))
+    }
+
+    pub fn batch(&self) -> Batch {
+        self.batch
+    }
+
+    pub fn start_batch(&mut self) -> Batch {
+        self.batch.0 += 1;
+        self.batch
+    }
+
+    pub fn report(&mut self, file: File, clues: Clues) {
+        add(&mut self.reported, file, &Report { clues, batch: self.batch, latest: self.batch });
+    }
+
+    /// Reports the file, with `key` as one of the commands that were running all along.
+    pub fn report_with_suspect(&mut self, file: File, clues: Clues, key: &CallKey) {
+        let report = self.reported.entry(file).or_insert(Report {
+            clues,
+            batch: self.batch,
+            latest: self.batch,
+        });
+        report.clues.suspects.always.insert(key.clone());
+        report.clues.suspects.ever.insert(key.clone());
+    }
+
+    pub fn report_gone(&mut self, folder: File, clues: Clues) {
+        add(&mut self.gone, folder, &Report { clues, batch: self.batch, latest: self.batch });
+    }
+
+    pub fn gone_folders(&self) -> impl Iterator<Item = &File> {
+        self.gone.keys()
+    }
+
+    /// `paths` were in the folder.
+    pub fn list_gone(&mut self, folder: &File, paths: Vec<RepoPath>) {
+        let Some(report) = self.gone.remove(folder) else { return };
+        for path in paths {
+            self.reported.entry(File { tree: folder.tree, path }).or_insert_with(|| report.clone());
+        }
+    }
+
+    pub fn note_scanned(&mut self, file: File, scan: Scan) {
+        self.scanned.entry(file).or_insert(scan);
+    }
+
+    pub fn note_huge(&mut self, file: File) {
+        if self.reported.contains_key(&file) || self.scanned.contains_key(&file) {
+            self.huge.insert(file);
+        }
+    }
+
+    pub fn huge(&self) -> impl Iterator<Item = &File> {
+        self.huge.iter()
+    }
+
+    /// What the watcher has said of the file since anyone looked.
+    pub fn clues_to(&self, file: &File) -> Option<&Clues> {
+        let folders = file.path.as_str().rmatch_indices('/').filter(|_| !self.gone.is_empty());
+        let mut folders = folders.filter_map(|(end, _)| file.path.as_str()[..end].parse().ok());
+        let report = self
+            .reported
+            .get(file)
+            .or_else(|| folders.find_map(|path| self.gone.get(&File { tree: file.tree, path })));
+        report.map(|report| &report.clues)
+    }
+
+    /// The files that are known to have changed, but for huge ones, each with the latest clues.
+    pub fn changed(&self) -> impl Iterator<Item = (&File, Option<&Clues>)> {
+        let sighted = self.sighted.iter().filter(|(file, _)| !self.reported.contains_key(file));
+        let sighted =
+            sighted.map(|(file, all)| (file, all.back().and_then(|it| it.clues.as_ref())));
+        let reported = self.reported.iter().filter(|(file, _)| !self.huge.contains(file));
+        sighted.chain(reported.map(|(file, report)| (file, Some(&report.clues))))
+    }
+
+    pub fn sighted(&self) -> impl Iterator<Item = &File> {
+        self.sighted.keys()
+    }
+
+    pub fn scanned(&self) -> impl Iterator<Item = &File> {
+        self.scanned.keys().filter(|file| !self.huge.contains(file))
+    }
+
+    pub fn is_scanned(&self, file: &File) -> bool {
+        self.scanned.contains_key(file)
+    }
+
+    pub fn is_reported(&self, file: &File) -> bool {
+        self.reported.contains_key(file)
+    }
+
+    /// The file has been read, when the last batch was `read_in`. A later report still stands.
+    /// Returns the sighting, for [`Backlog::push`] if it differs from the journal.
+    pub fn take(&mut self, file: &File, found: Found, read_in: Batch) -> Sighting {
+        self.huge.remove(file);
+        let (report, scan) = (self.reported.remove(file), self.scanned.remove(file));
+        if let Some(report) = report.as_ref().filter(|report| report.latest > read_in) {
+            self.reported.insert(file.clone(), Report { batch: report.latest, ..report.clone() });
+        }
+        let batch = report.as_ref().map_or(Batch(0), |report| report.batch);
+        Sighting {
+            found,
+            clues: report.map(|it| it.clues),
+            closing: None,
+            scan,
+            source: None,
+            batch,
+        }
+    }
+
+    pub fn forget(&mut self, file: &File) {
+        self.huge.remove(file);
+        self.reported.remove(file);
+        self.scanned.remove(file);
+    }
+
+    pub fn push(&mut self, file: &File, sighting: Sighting) {
+        self.sighted.entry(file.clone()).or_default().push_back(sighting);
+    }
+
+    pub fn first_sighting(&mut self, file: &File) -> Option<&mut Sighting> {
+        self.sighted.get_mut(file)?.front_mut()
+    }
+
+    pub fn last_sighting(&self, file: &File) -> Option<&Sighting> {
+        self.sighted.get(file)?.back()
+    }
+
+    /// The file itself, unless its source is still to be journaled.
+    pub fn next_to_examine(&self, file: &File) -> Option<File> {
+        let source = self.sighted.get(file)?.front()?.source.as_ref();
+        Some(source.filter(|source| self.sighted.contains_key(source)).unwrap_or(file).clone())
+    }
+
+    /// Its first sighting has been journaled.
+    pub fn pop(&mut self, file: &File) {
+        if self.sighted.get_mut(file).is_some_and(|all| all.pop_front().is_some() && all.is_empty())
+        {
+            self.sighted.remove(file);
+        }
+    }
+
+    pub fn is_busy(&self, file: &File) -> bool {
+        self.busy.contains_key(file)
+    }
+
+    /// A worker takes the file on. Returns the number for [`Backlog::end_job`].
+    pub fn start_job(&mut self, file: &File) -> u64 {
+        self.jobs += 1;
+        self.busy.insert(file.clone(), self.jobs);
+        self.jobs
+    }
+
+    /// Says whether the job's result still counts.
+    pub fn end_job(&mut self, file: &File, job: u64) -> bool {
+        self.busy.get(file) == Some(&job) && self.busy.remove(file).is_some()
+    }
+
+    pub fn cancel_job(&mut self, file: &File) {
+        self.busy.remove(file);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mflow_text::Content;
+
+    use super::*;
+
+    fn file(path: &str) -> File {
+        File { tree: 1, path: path.parse().unwrap() }
+    }
+
+    fn during(agents: &[&str]) -> Clues {
+        let key = |agent: &&str| CallKey { agent: agent.parse().unwrap(), id: "call".into() };
+        let keys: BTreeSet<_> = agents.iter().map(key).collect();
+        Clues {
+            suspects: Suspects { always: keys.clone(), ever: keys, are_late: false },
+            time: Timestamp(1),
+        }
+    }
+
+    #[test]
+    fn a_file_that_changes_twice_unseen_is_only_surely_from_a_command_that_ran_both_times() {
+        let mut backlog = Backlog::default();
+        backlog.report(file("f"), during(&["a", "b"]));
+        backlog.report(file("f"), during(&["b", "c"]));
+        let Suspects { always, ever, .. } = &backlog.clues_to(&file("f")).unwrap().suspects;
+        assert_eq!((always, ever.len()), (&during(&["b"]).suspects.always, 3));
+    }
+
+    #[test]
+    fn a_batch_is_done_once_its_own_files_are_journaled_whatever_has_changed_since() {
+        let mut backlog = Backlog::default();
+        let first = backlog.start_batch();
+        backlog.report(file("f"), during(&[]));
+        let sighting = backlog.take(&file("f"), Content::ABSENT.into(), first);
+        backlog.push(&file("f"), sighting);
+        let second = backlog.start_batch();
+        backlog.report(file("f"), during(&[]));
+        assert!(backlog.has_any_up_to(first, &[]));
+
+        backlog.pop(&file("f"));
+        assert!(!backlog.has_any_up_to(first, &[]) && backlog.has_any_up_to(second, &[]));
+    }
+
+    #[test]
+    fn the_files_of_a_folder_that_went_away_have_its_clues_before_they_are_listed() {
+        let mut backlog = Backlog::default();
+        backlog.report_gone(file("a/b"), during(&["mover"]));
+        assert!(
+            backlog.clues_to(&file("a/b/c/d")).is_some()
+                && backlog.clues_to(&file("a/bc")).is_none()
+        );
+    }
+
+    #[test]
+    fn the_result_of_a_job_that_was_overtaken_is_dropped() {
+        let mut backlog = Backlog::default();
+        let first = backlog.start_job(&file("f"));
+        backlog.cancel_job(&file("f"));
+        let second = backlog.start_job(&file("f"));
+        assert!(!backlog.end_job(&file("f"), first) && backlog.end_job(&file("f"), second));
+    }
+}
