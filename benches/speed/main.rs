@@ -17,6 +17,7 @@ mod loops;
 mod peers;
 mod rooms;
 mod servers;
+mod stalls;
 mod swarms;
 mod sync;
 mod timing;
@@ -34,7 +35,7 @@ enum Cores {
 }
 
 fn main() {
-    let groups: [(&str, Cores, fn()); 15] = [
+    let groups: [(&str, Cores, fn()); 16] = [
         ("hooks", Cores::One, hooks::run),
         ("peers", Cores::One, peers::run),
         ("leases", Cores::One, leases::run),
@@ -43,6 +44,7 @@ fn main() {
         ("interfaces", Cores::One, interfaces::run),
         ("idle", Cores::One, idle::run),
         ("tree", Cores::One, tree::run),
+        ("stalls", Cores::All, stalls::run),
         ("sync", Cores::All, sync::run),
         ("sessions", Cores::All, agents::many),
         ("swarms", Cores::All, swarms::run),

@@ -66,11 +66,15 @@ impl Samples {
     fn percentile(&self, name: &str, percent: usize) -> f64 {
         let mut samples = self.0.iter().find(|(other, _)| other == name).unwrap().1.clone();
         samples.sort_unstable();
-        samples[samples.len() * percent / 100].as_secs_f64() * 1e6
+        samples[(samples.len() * percent / 100).min(samples.len() - 1)].as_secs_f64() * 1e6
     }
 
     pub fn median(&self, name: &str) -> f64 {
         self.percentile(name, 50)
+    }
+
+    pub fn slowest(&self, name: &str) -> f64 {
+        self.percentile(name, 100)
     }
 
     /// Each median, and its ratio to the first.

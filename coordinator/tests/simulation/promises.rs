@@ -75,11 +75,8 @@ fn one_holder_per_path(world: &World) -> Result<(), String> {
         let data = &event.data;
         match event.kind {
             EventKind::LockGranted => {
-                // A read is granted and released in one step, and holds nothing.
-                let is_read =
-                    world.events.get(usize::try_from(event.id.0).unwrap()).is_some_and(|next| {
-                        next.kind == EventKind::LockReleased && next.data.lease == data.lease
-                    });
+                // A read holds nothing. It names what it waited for, the worktree among that.
+                let is_read = data.paths.iter().any(|path| path == "the worktree");
                 let are_edits =
                     |other: &EventData| [other.kind, data.kind] == [Some(LeaseKind::Edit); 2];
                 if let Some(other) = held.values().find(|other| {
