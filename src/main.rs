@@ -29,6 +29,9 @@ fn main() -> ExitCode {
     if let Some(harness) = hooked_harness(&words) {
         return program::run(harness, None, context::LAUNCHER).into();
     }
+    if words.first().is_some_and(|verb| verb == mflow_harness::shell::VERB) {
+        return commands::background::shell_parser().into();
+    }
     if words.first().is_some_and(|verb| verb == "keeper") {
         return commands::background::keeper(words.len() > 1).into();
     }

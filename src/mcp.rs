@@ -219,10 +219,7 @@ impl Server {
             let request = CommitRequest {
                 caller,
                 inside: Vec::new(),
-                choice: Choice {
-                    selection,
-                    unsure: commit.unsure.map(|it| it.parse()).transpose()?,
-                },
+                choice: Choice::new(selection, commit.unsure.map(|it| it.parse()).transpose()?),
                 message: commit.message,
                 runs_hooks: true,
                 together: commit.together,
@@ -247,8 +244,7 @@ impl Server {
                 turn: undo.turn,
                 ..client.worktree.selection(cwd, &undo.paths)?
             };
-            let choice =
-                Choice { selection, unsure: undo.unsure.map(|it| it.parse()).transpose()? };
+            let choice = Choice::new(selection, undo.unsure.map(|it| it.parse()).transpose()?);
             Ok(match undo.dry_run {
                 true => json!(client.preview_undo(Caller::Named(agent), &choice)?),
                 false => json!(client.undo(Caller::Named(agent), Vec::new(), &choice)?),
@@ -283,12 +279,7 @@ impl Server {
     )]
     async fn diff(&self, Parameters(select): Parameters<Select>) -> CallToolResult {
         self.run("diff", move |cwd, client, _| {
-            Ok(json!(
-                client.net_diff(&Choice {
-                    selection: select.selection(client, cwd)?,
-                    unsure: None
-                })?
-            ))
+            Ok(json!(client.net_diff(&Choice::new(select.selection(client, cwd)?, None))?))
         })
         .await
     }

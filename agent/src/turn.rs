@@ -15,7 +15,7 @@ use crate::workspace::{Keepers, Workspace};
 /// The session that a turn belongs to.
 #[async_trait]
 pub trait Host: Keepers {
-    fn log(&self, event: Event) -> Result<()>;
+    async fn log(self: Arc<Self>, event: Event) -> Result<()>;
 
     /// The logged events after `position`, each with its own.
     fn events_after(&self, position: u64) -> Result<Vec<(u64, Event)>>;
@@ -24,13 +24,13 @@ pub trait Host: Keepers {
     fn show(&self, delta: Delta<'_>);
 
     /// With a reason, the agent is waiting to ask the model again. Without one, it is at work.
-    fn set_retrying(&self, reason: Option<String>) -> Result<()>;
+    async fn set_retrying(self: Arc<Self>, reason: Option<String>) -> Result<()>;
 
     /// Waits until the session may run beside the others.
     async fn await_slot(&self) -> Result<()>;
 
     /// Fails unless the policy, a grant or a person allows the action.
-    async fn permit(&self, deed: Deed, action: String, preview: String) -> Result<()>;
+    async fn permit(self: Arc<Self>, deed: Deed, action: String, preview: String) -> Result<()>;
 
     /// Says whether the call that just failed was a deadlock's victim, and can now be made again.
     async fn recover_from_deadlock(self: Arc<Self>) -> Result<bool>;
@@ -54,6 +54,18 @@ pub struct AgentTurn {
 }
 
 impl AgentTurn {
+    pub(crate) async fn log(&self, event: Event) -> Result<()> {
+        Arc::clone(&self.host).log(event).await
+    }
+
+    pub(crate) async fn set_retrying(&self, reason: Option<String>) -> Result<()> {
+        Arc::clone(&self.host).set_retrying(reason).await
+    }
+
+    pub async fn permit(&self, deed: Deed, action: String, preview: String) -> Result<()> {
+        Arc::clone(&self.host).permit(deed, action, preview).await
+    }
+
     /// The log is the only way in, so that a resumed session sees what a running one would.
     pub(crate) fn catch_up(&self, conversation: &mut Conversation) -> Result<()> {
         for (position, event) in self.host.events_after(conversation.position)? {

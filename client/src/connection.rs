@@ -4,17 +4,10 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::time::{Duration, Instant};
 
 use mflow_platform::socket::Stream;
-use mflow_protocol::{Code, Error, Greeting, Reply, Result};
-use serde::Serialize;
+use mflow_protocol::{Error, Greeting, Reply, Result};
 
+use crate::codec::{decode, frame};
 use crate::worktree::{COORDINATOR, StateDir};
-
-/// One JSON value on one line, as all of mflow's own sockets and pipes carry it.
-pub fn frame(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec(value).expect("frames have string keys only");
-    bytes.push(b'\n');
-    bytes
-}
 
 pub struct Connection {
     stream: BufReader<Stream>,
@@ -36,6 +29,12 @@ impl Connection {
     pub fn open(state: &StateDir, deadline: Instant) -> Option<Self> {
         let stream = BufReader::new(COORDINATOR.connect(state.path(), time_left(deadline))?);
         Some(Self { stream, greeting: frame(&Greeting::new(std::process::id())) })
+    }
+
+    /// With what must go out before the first request.
+    #[cfg(feature = "tokio")]
+    pub fn into_parts(self) -> (Stream, Vec<u8>) {
+        (self.stream.into_inner(), self.greeting)
     }
 
     pub fn stream(&self) -> &Stream {
@@ -67,15 +66,7 @@ impl Connection {
             .and_then(|()| self.stream.read_until(b'\n', &mut line));
         match read {
             Err(error) if is_timeout(&error) => Err(silent()),
-            Ok(_) if line.ends_with(b"\n") => {
-                serde_json::from_slice(&line).map(Some).map_err(|error| {
-                    Error::new(
-                        Code::Upgrade,
-                        format!("the coordinator's answer can't be read: {error}"),
-                    )
-                })
-            }
-            _ => Ok(None),
+            _ => decode(&line),
         }
     }
 }

@@ -8,8 +8,9 @@ use mflow_platform::files::failed;
 use mflow_platform::os::{self, ChildSignals, Signal};
 use mflow_protocol::{Code, Error, LeaseInfo, Request, Result};
 
-use crate::connection::{Connection, frame};
-use crate::requests::{Client, unwrap_reply};
+use crate::codec::{frame, unwrap_reply};
+use crate::connection::Connection;
+use crate::requests::Client;
 
 fn broken(error: io::Error) -> Error {
     Error::unavailable(format!("can't wait for the command: {error}"))

@@ -4,7 +4,7 @@ use mflow_platform::files::{failed, replace};
 use mflow_platform::os::{self, Process, Signal};
 use mflow_protocol::{Code, Result};
 
-use crate::connection::frame;
+use crate::codec::frame;
 use crate::launch::open_lock;
 use crate::worktree::{COORDINATOR_LOCK, StateDir};
 

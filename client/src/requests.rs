@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use mflow_platform::files::shown;
 use mflow_protocol::{
-    Applied, Caller, Change, ChangeId, Code, Error, FromReply, LeaseId, LeaseInfo, LockRequest,
-    Reply, Request, Result, Rewrite, Selection, Status, limits,
+    Applied, Caller, Change, ChangeId, FromReply, LeaseId, LeaseInfo, LockRequest, Request, Result,
+    Rewrite, Selection, Status, limits,
 };
 
-use crate::connection::{Connection, frame};
+use crate::codec::{Asking, frame, unwrap_reply};
+use crate::connection::Connection;
 use crate::holder;
 use crate::launch::{self, Launcher};
 use crate::worktree::Worktree;
@@ -31,7 +31,7 @@ impl Client {
     }
 
     pub fn ask<T: FromReply>(&mut self, request: &Request) -> Result<T> {
-        self.ask_within(request, Some(limits::PATIENCE))
+        self.ask_within(request, Some(request.wait() + limits::PATIENCE))
     }
 
     /// Sends `request` again if the coordinator goes away, to whichever one follows it.
@@ -40,33 +40,20 @@ impl Client {
         request: &Request,
         patience: Option<Duration>,
     ) -> Result<T> {
-        /// This many coordinators dying in quick succession is no coincidence.
-        const MOST_ATTEMPTS: usize = 100;
-        /// A wait that is off by less than this is not worth encoding the request again.
-        const SLACK: Duration = Duration::from_millis(50);
-        let began = Instant::now();
-        let deadline = patience.map(|patience| began + patience);
-        let mut bytes = frame(request);
-        limits::FRAME_BYTES.check(bytes.len())?;
-        for _ in 0..MOST_ATTEMPTS {
+        let mut asking = Asking::new(request, patience)?;
+        loop {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => self.launcher.connect(
-                    &self.worktree,
-                    deadline.unwrap_or(Instant::now() + limits::PATIENCE),
-                )?,
+                None => self.launcher.connect(&self.worktree, asking.connect_by())?,
             };
-            if began.elapsed() > SLACK {
-                bytes = frame(&request.clone().after(began.elapsed()));
-            }
-            if let Some(reply) = connection.exchange(&bytes, deadline)? {
+            let deadline = asking.deadline;
+            if let Some(reply) =
+                connection.exchange(asking.next_attempt(&self.worktree.state)?, deadline)?
+            {
                 self.connection = Some(connection);
                 return unwrap_reply(reply);
             }
         }
-        let log = self.worktree.state.file(crate::worktree::COORDINATOR_LOG);
-        Err(Error::unavailable("the coordinator keeps stopping")
-            .hint(format!("{} says why", shown(&log))))
     }
 
     /// Says whether a coordinator was running. Leases and history stay in the store.
@@ -95,8 +82,7 @@ impl Client {
     }
 
     pub fn lock(&mut self, request: LockRequest) -> Result<LeaseInfo> {
-        let wait = request.wait.unwrap_or_default();
-        self.ask_within(&Request::Lock(request), Some(wait + limits::PATIENCE))
+        self.ask(&Request::Lock(request))
     }
 
     /// Frees a lease without waiting to hear of it. Later requests of this client come after it.
@@ -180,19 +166,6 @@ impl Client {
         inside: Vec<LeaseId>,
         rewrite: Rewrite,
     ) -> Result<Applied> {
-        let wait = match rewrite {
-            Rewrite::Tool { wait, .. } => wait,
-            _ => limits::HOOK_WAIT,
-        };
-        let request = Request::Rewrite { id: new_id(), caller, inside, rewrite };
-        self.ask_within(&request, Some(wait + limits::PATIENCE))
-    }
-}
-
-pub(crate) fn unwrap_reply<T: FromReply>(reply: Reply) -> Result<T> {
-    match reply {
-        Reply::Failed(error) => Err(error),
-        reply => T::from_reply(reply)
-            .ok_or_else(|| Error::new(Code::Internal, "the coordinator answered another question")),
+        self.ask(&Request::Rewrite { id: new_id(), caller, inside, rewrite })
     }
 }

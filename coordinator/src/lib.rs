@@ -18,3 +18,5 @@ pub mod store;
 pub mod table;
 mod trees;
 mod wording;
+
+pub use wording::REFUSAL;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mflow_protocol::{Region, RepoPath, Result, Root, Scope};
+use mflow_protocol::{Ask, Region, RepoPath, Result, Root, Scope};
 
 use crate::store::{File, Saved, Store};
 
@@ -71,6 +71,14 @@ impl Trees {
         self.watched.remove(root);
     }
 
+    /// Its number may then go to another.
+    pub fn forget(&mut self, tree: u32) {
+        if let Some(root) = self.linked.remove(&tree) {
+            self.watched.remove(&root);
+            Arc::make_mut(&mut self.roots.0).remove(&tree);
+        }
+    }
+
     /// A worktree gets its number at its first mention.
     pub fn number(&mut self, root: &Root) -> u32 {
         self.roots.number(root).unwrap_or_else(|| {
@@ -90,6 +98,13 @@ pub fn resource(name: &str, label: impl Into<String>) -> Region {
 
 pub fn is_resource(region: &Region) -> bool {
     region.space == REPOSITORY
+}
+
+/// The files and folders among what `ask` is for.
+pub fn files_of(ask: &Ask) -> Vec<RepoPath> {
+    let regions = if ask.regions.is_empty() { &ask.reads } else { &ask.regions };
+    let files = regions.iter().filter(|region| !is_resource(region));
+    files.filter_map(|region| region.label.trim_end_matches('/').parse().ok()).collect()
 }
 
 pub fn file_region(file: &File) -> Region {

@@ -59,12 +59,15 @@ fn bounded(diff: &str) -> String {
     }
 }
 
+/// How the guard begins a refusal.
+pub const REFUSAL: &str = "mflow refused";
+
 pub fn refusal(reasons: &[String]) -> String {
     const MOST: usize = 4;
     let more = (reasons.len() > MOST)
         .then(|| format!("The same goes for {}.", text::count(reasons.len() - MOST, "more file")));
     let reasons: Vec<_> = reasons.iter().take(MOST).cloned().chain(more).collect();
-    format!("mflow refused this call, and nothing was changed. {}", reasons.join("\n\n"))
+    format!("{REFUSAL} this call, and nothing was changed. {}", reasons.join("\n\n"))
 }
 
 pub fn lease_refusal(error: &Error) -> String {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, ChangeId, Error, LeaseId, LeaseKind, Timestamp, Token};
+use crate::{AgentId, ChangeId, Error, LeaseId, LeaseKind, RepoPath, Timestamp, Token};
 
 /// An event's position in the history, written `evt_N`. `evt_0` is before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -114,6 +114,9 @@ pub struct EventData {
     pub agent: Option<AgentId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<String>,
+    /// Of a call that gave up waiting, those of `paths` that are files, and not something like git's index.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<RepoPath>,
     /// Whom the agent waits for, was refused over, or lost its lines to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<AgentId>,

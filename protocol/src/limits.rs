@@ -162,6 +162,8 @@ pub const DAILY_TOKENS: u64 = 50_000_000;
 /// Failures, or runs without progress, in a row that pause a loop.
 pub const LOOP_SETBACKS: u32 = 3;
 pub const KEPT_RUNS: u64 = 20;
+/// How long a swarm that has not finished can be resumed.
+pub const UNFINISHED_SWARM: Duration = Duration::from_secs(30 * DAY);
 
 /// A removed worktree's ignored files are kept this long, but for a file or folder over this size.
 pub const IGNORED_KEPT_FOR: Duration = Duration::from_secs(30 * DAY);

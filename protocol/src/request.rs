@@ -166,6 +166,17 @@ pub enum Request {
 }
 
 impl Request {
+    /// How long it may wait for a lease.
+    pub fn wait(&self) -> Duration {
+        match self {
+            Self::Begin { wait, .. }
+            | Self::Lock(LockRequest { wait: Some(wait), .. })
+            | Self::Rewrite { rewrite: Rewrite::Tool { wait, .. }, .. } => *wait,
+            Self::Rewrite { .. } => crate::limits::HOOK_WAIT,
+            _ => Duration::ZERO,
+        }
+    }
+
     /// The same request, for a client that has already waited for `elapsed`.
     #[must_use]
     pub fn after(mut self, elapsed: Duration) -> Self {

@@ -20,15 +20,17 @@ fn serve(run: impl FnOnce(fn()) -> Result<()>) -> u8 {
         .map_or_else(|error| error.code.exit_status(), |()| 0)
 }
 
+fn log_level() -> tracing::Level {
+    let level = std::env::var("MFLOW_LOG").ok().and_then(|level| level.parse().ok());
+    level.unwrap_or(tracing::Level::INFO)
+}
+
 pub fn coordinator(context: &Context) -> u8 {
     let options = Options {
         worktree: context.worktree.clone(),
         program: program(),
         temp: std::env::temp_dir(),
-        log_level: std::env::var("MFLOW_LOG")
-            .ok()
-            .and_then(|level| level.parse().ok())
-            .unwrap_or(tracing::Level::INFO),
+        log_level: log_level(),
     };
     serve(|ready| daemon::run(&options, ready))
 }
@@ -39,9 +41,16 @@ pub fn supervisor(context: &Context) -> u8 {
             context.worktree.clone(),
             LAUNCHER,
             &std::env::temp_dir(),
+            log_level(),
             ready,
         )
     })
+}
+
+/// See [`mflow_harness::shell::analyse_apart`].
+pub fn shell_parser() -> u8 {
+    let answer = mflow_harness::shell::answer(std::io::stdin().lock());
+    std::io::stdout().write_all(&answer).is_err().into()
 }
 
 pub fn keeper(is_probe: bool) -> u8 {

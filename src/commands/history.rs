@@ -26,7 +26,7 @@ fn selection(context: &Context, select: &Select) -> Result<Selection> {
 }
 
 fn choice(context: &Context, select: &Select, decide: &Decide) -> Result<Choice> {
-    Ok(Choice { selection: selection(context, select)?, unsure: decide.unsure })
+    Ok(Choice::new(selection(context, select)?, decide.unsure))
 }
 
 /// Short enough for a column. `mflow diff N` names every candidate.

@@ -17,7 +17,7 @@ use mflow_agent::workspace;
 use mflow_coordinator::room::Membership;
 use mflow_platform::files::shown;
 use mflow_protocol::text::one_line;
-use mflow_protocol::{Code, Error, Result, limits};
+use mflow_protocol::{Error, Result, limits};
 use mflow_supervisor::session::{Entry, Record, Session, Settings};
 use mflow_supervisor::turns::control::Control;
 use mflow_supervisor::turns::{Setup, Supervisor};
@@ -74,7 +74,10 @@ pub fn run(context: &Context, flags: &Conversation, out: &mut Output) -> Result<
     let settings = match check() {
         // Attaching to a running session needs no model of one's own.
         Err(_) if session.turn.is_some() => session.settings.clone(),
-        Err(error) if error.code == Code::Config && error.message.contains("no model provider") => {
+        Err(_)
+            if Setup::new(&session, asked.clone(), environment().into())
+                .is_ok_and(|it| it.lacks_model()) =>
+        {
             offer_setup(context, out).and_then(|()| check())?.settings
         }
         checked => checked?.settings,

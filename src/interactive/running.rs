@@ -8,7 +8,7 @@ use mflow_agent::cancelled;
 use mflow_agent::provider::Delta;
 use mflow_protocol::{Code, Error, Result};
 use mflow_supervisor::session::{Record, Session};
-use mflow_supervisor::turns::{Listener, Live, Setup, Terms};
+use mflow_supervisor::turns::{Listener, Live, Opening, Setup, Terms};
 
 use super::Chat;
 use super::turn::{TurnView, Update};
@@ -57,8 +57,9 @@ impl Chat<'_> {
     pub(super) fn send(&mut self, prompt: &str) -> Result<()> {
         let setup = self.control.checked_setup(&self.session, prompt, environment())?;
         self.store()?;
-        let session = self.control.open_turn(&self.session, &setup, prompt, self.may_ask)?;
-        self.run_turn(session, setup, async |live| live.converse().await)
+        let opening =
+            Opening::Now { is_new: false, prompt: Some(prompt.to_owned()), may_ask: self.may_ask };
+        self.run_turn(setup, opening, Live::converse)
     }
 
     pub(super) fn compact(&mut self) -> Result<()> {
@@ -67,42 +68,37 @@ impl Chat<'_> {
             return Err(Error::usage("there is no conversation of mflow's own to summarise")
                 .hint("a harness compacts its own"));
         }
-        let session =
-            self.control.store.open_turn(&self.session.id, setup.settings.clone(), false)?;
-        self.run_turn(session, setup, async |live| live.compact().await)
+        self.run_turn(
+            setup,
+            Opening::Now { is_new: false, prompt: None, may_ask: false },
+            Live::compact,
+        )
     }
 
-    fn run_turn(
+    fn run_turn<Work: Future<Output = Result<()>>>(
         &mut self,
-        session: Session,
         setup: Setup,
-        work: impl AsyncFnOnce(&Arc<Live>) -> Result<()>,
+        opening: Opening,
+        work: impl FnOnce(Arc<Live>) -> Work,
     ) -> Result<()> {
         let (sender, updates) = channel();
         let context = setup
-            .model(&session)
+            .model(&self.session)
             .ok()
             .filter(|_| setup.driver().harness().is_none())
             .map(|model| model.context());
-        let terms = Terms { stays: true, ..self.supervisor.terms(Arc::new(Feed(sender))) };
-        let (live, view) = (
-            self.supervisor.take_session(session, setup, terms),
-            TurnView::open(&self.control, &self.session.id, self.showing, context),
-        );
-        let done = match view {
-            Ok(mut view) => {
-                let done = self.runtime.block_on(watch(
-                    &mut view,
-                    &updates,
-                    || live.stop.because(cancelled()),
-                    live.run_turn(work(&live)),
-                ));
-                self.typed = view.close();
-                done
-            }
-            Err(error) => self.runtime.block_on(live.run_turn(async { Err(error) })),
+        let stop = self.supervisor.stop.child();
+        let terms = Terms {
+            stays: true,
+            stop: stop.clone(),
+            ..self.supervisor.terms(Arc::new(Feed(sender)))
         };
-        self.conclude(done.err())
+        let mut view = TurnView::open(&self.control, &self.session.id, self.showing, context)?;
+        let turn = self.supervisor.run_turn(self.session.clone(), setup, opening, terms, work);
+        let ended =
+            self.runtime.block_on(watch(&mut view, &updates, || stop.because(cancelled()), turn));
+        self.typed = view.close();
+        self.conclude(ended?.outcome.err())
     }
 
     pub(super) fn attach(&mut self, session: &Session) -> Result<()> {

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use mflow_agent::budget::Usage;
 use mflow_agent::conversation::{Ending, Part};
+use mflow_agent::tools::Tool;
 use mflow_protocol::text::{count, one_line, printable};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{ChangeId, Result};
 use mflow_supervisor::session::{Entry, Record, State};
+use mflow_supervisor::turns::Delegate;
 use mflow_supervisor::turns::control::Control;
 use ratatui::crossterm::event::KeyCode;
 
@@ -35,6 +37,8 @@ struct OpenCall {
     session: String,
     call: String,
     line: String,
+    /// A subagent makes its changes, and shows them as its own calls end.
+    is_delegation: bool,
 }
 
 pub struct TurnView<'a> {
@@ -134,7 +138,12 @@ impl<'a> TurnView<'a> {
             }
             Entry::ToolStarted { call, tool, subject } => {
                 let line = format!("{} {}", paint(BOLD, one_line(&tool)), one_line(&subject));
-                self.calls.push(OpenCall { session, call, line });
+                self.calls.push(OpenCall {
+                    session,
+                    call,
+                    line,
+                    is_delegation: tool == Delegate::NAME,
+                });
             }
             Entry::ToolFinished { call, tool, ending, output } => {
                 let open = self
@@ -278,7 +287,7 @@ impl<'a> TurnView<'a> {
                 }
             }
         }
-        if self.calls.iter().all(|open| open.line.contains("task")) {
+        if self.calls.iter().all(|open| open.is_delegation) {
             self.show_changes();
         }
         if self.question.is_none()

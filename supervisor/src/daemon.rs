@@ -8,7 +8,7 @@ use std::time::Duration;
 use mflow_client::worktree::Worktree;
 use mflow_client::{Launcher, frame, open_lock};
 use mflow_harness::Environment;
-use mflow_platform::os;
+
 use mflow_platform::socket::{AsyncStream, Endpoint, Listener, Stream};
 use mflow_protocol::{Error, Result, limits};
 use serde::{Deserialize, Serialize};
@@ -16,11 +16,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 
 use crate::loops::Runner;
-use crate::session::Session;
+use crate::session::{Session, Store};
 use crate::turns::control::Control;
-use crate::turns::{Live, Setup, Supervisor};
+use crate::turns::{Live, Opening, Setup};
 
 const ENDPOINT: Endpoint = Endpoint { socket: "supervisor.socket", address: "supervisor.address" };
+
+const LOG: &str = "supervisor.log";
 
 /// Only what can't be stored. A confined command can reach this socket but can't write the store,
 /// so the store must have the work, and the hash of the environment that is meant for it.
@@ -42,7 +44,8 @@ impl Control {
         may_ask: bool,
     ) -> Result<Session> {
         self.client().status()?;
-        let session = self.open_turn(session, setup, prompt, may_ask)?;
+        let opening = Opening::Now { is_new: false, prompt: Some(prompt.to_owned()), may_ask };
+        let session = opening.open(&self.store, session.clone(), setup)?;
         self.hand_over(&session, &setup.environment).map(|()| session)
     }
 
@@ -109,12 +112,14 @@ pub fn run(
     worktree: Worktree,
     launcher: Launcher,
     temp: &Path,
+    log_level: tracing::Level,
     ready: impl FnOnce(),
 ) -> Result<()> {
     let mut lock = open_lock(&worktree.state, "supervisor.lock")?;
     let _only_one = lock.write().map_err(|error| {
         Error::unavailable(format!("can't lock the supervisor's file: {error}"))
     })?;
+    mflow_coordinator::daemon::start_logging(&worktree.state.file(LOG), log_level);
     // The worktree that it was started from may be removed while it runs.
     let main = Some(Worktree::at(worktree.main()))
         .filter(|main| main.state == worktree.state)
@@ -124,6 +129,7 @@ pub fn run(
     supervisor.block_on(async {
         let socket = Listener::bind(ENDPOINT, supervisor.worktree.state.path(), temp)?;
         ready();
+        tracing::info!(pid = std::process::id(), "serving");
         tokio::join!(accept(&loops, socket), loops.serve(true)).1
     })?
 }
@@ -137,7 +143,9 @@ async fn accept(loops: &Arc<Runner>, socket: Listener) {
             Ok(stream) = socket.accept() => drop(turns.spawn(serve(Arc::clone(loops), stream))),
             Some(_) = turns.join_next() => {}
             () = changed => {}
-            () = tokio::time::sleep(IDLE_EXIT), if turns.is_empty() && loops.is_idle() => supervisor.stop.because(mflow_agent::cancelled()),
+            () = tokio::time::sleep(IDLE_EXIT), if turns.is_empty() && loops.is_idle() => {
+                supervisor.stop.because(mflow_agent::cancelled());
+            }
             _ = supervisor.stop.wait() => break,
         }
         if supervisor.stop.cause().is_some() {
@@ -145,6 +153,7 @@ async fn accept(loops: &Arc<Runner>, socket: Listener) {
         }
     }
     drop(socket);
+    tracing::info!(turns = turns.len(), "stopping");
     while turns.join_next().await.is_some() {}
 }
 
@@ -153,28 +162,32 @@ async fn serve(loops: Arc<Runner>, mut stream: AsyncStream) {
     let mut reader =
         tokio::io::BufReader::new((&mut stream).take(limits::CONFIG_BYTES.most as u64));
     let _ = tokio::time::timeout(limits::PATIENCE, reader.read_line(&mut line)).await;
-    let live = match serde_json::from_str(&line) {
-        Ok(Handover::Turn(session, environment)) => adopt(&loops.supervisor, &session, environment),
+    let supervisor = &loops.supervisor;
+    let adopted = match serde_json::from_str(&line) {
+        Ok(Handover::Turn(id, environment)) => {
+            supervisor.write(move |store| adopt(store, &id, environment)).await
+        }
         Ok(Handover::Loop(id, environment)) => loops.take_over(&id, environment).map(|()| None),
         Ok(Handover::NoLoops) => loops.give_back().map(|()| None),
         Err(_) => return,
     };
     // If the sender is gone, the turn is still wanted.
-    let _ = stream.write_all(&frame(&live.as_ref().map(drop))).await;
+    let _ = stream.write_all(&frame(&adopted.as_ref().map(drop))).await;
     drop(stream);
-    if let Ok(Some(live)) = live {
-        // How it ended is in its log.
-        let _ = live.run_turn(live.converse()).await;
+    let Ok(Some((session, setup))) = adopted else { return };
+    let terms = supervisor.terms(Arc::new(()));
+
+    if let Err(error) =
+        supervisor.run_turn(session, setup, Opening::HandedOver, terms, Live::converse).await
+    {
+        tracing::error!(%error, "a turn that was handed over can't be run");
     }
 }
 
 /// `None` if the turn is not there for the taking, as when this process has it already.
-fn adopt(
-    supervisor: &Arc<Supervisor>,
-    id: &str,
-    environment: Environment,
-) -> Result<Option<Arc<Live>>> {
-    let adopted = supervisor.store.update(id, |_, session| {
+fn adopt(store: &Store, id: &str, environment: Environment) -> Result<Option<(Session, Setup)>> {
+    let runner = store.runners.enlist()?;
+    store.update(id, |_, session| {
         let snapshot = session.clone();
         let Some(turn) =
             session.turn.as_mut().filter(|turn| turn.environment == Some(environment.digest()))
@@ -182,10 +195,7 @@ fn adopt(
             return Ok(None);
         };
         let setup = Setup::new(&snapshot, turn.settings.clone(), environment.into())?;
-        (turn.runner, turn.environment) = (os::own_process(), None);
+        (turn.runner, turn.environment) = (runner, None);
         Ok(Some((session.clone(), setup)))
-    })?;
-    Ok(adopted.map(|(session, setup)| {
-        supervisor.take_session(session, setup, supervisor.terms(Arc::new(())))
-    }))
+    })
 }

@@ -46,14 +46,12 @@ impl Live {
                 return Ok(Err(setback.error));
             }
             retries -= 1;
-            self.notice(format!(
-                "{}; it goes back to the agent",
-                headline(&setback.error.message)
-            ))?;
+            self.notice(format!("{}; it goes back to the agent", headline(&setback.error.message)))
+                .await?;
             if assignment.worktree.is_some() {
                 self.claim(assignment.scope.clone()).await?;
             }
-            self.say(&setback.for_agent)?;
+            self.say(&setback.for_agent).await?;
             self.respond().await?;
         }
     }

@@ -8,6 +8,7 @@ pub mod config;
 pub mod daemon;
 mod delivery;
 pub mod loops;
+mod runners;
 pub mod scheduler;
 pub mod session;
 mod start;

@@ -34,7 +34,7 @@ pub async fn compact(
             let summary = format!(
                 "The conversation so far was replaced by this summary:\n\n{summary}\n\nThe user's latest message was:\n\n{request}\n\nCarry on from here. Read a file again before you change it."
             );
-            return turn.host.log(Event::Compacted { summary });
+            return turn.log(Event::Compacted { summary }).await;
         }
         room /= 2;
     }

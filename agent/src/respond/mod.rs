@@ -58,11 +58,8 @@ pub async fn respond(turn: &AgentTurn, registry: &Registry) -> Result<()> {
         };
         make_ids_unique(&mut reply.parts);
         let calls: Vec<Call> = Part::calls_of(&reply.parts).cloned().collect();
-        turn.host.log(Event::Reply {
-            parts: reply.parts,
-            model: Some(model.id()),
-            usage: reply.usage,
-        })?;
+        turn.log(Event::Reply { parts: reply.parts, model: Some(model.id()), usage: reply.usage })
+            .await?;
         if calls.is_empty() && !reply.is_cut_short {
             return Ok(());
         }
@@ -78,7 +75,7 @@ pub async fn respond(turn: &AgentTurn, registry: &Registry) -> Result<()> {
             }
             let text =
                 "Your reply was cut off at the limit on output. Go on from there.".to_owned();
-            turn.host.log(Event::Message { text })?;
+            turn.log(Event::Message { text }).await?;
         }
         registry.run_all(turn, &calls).await?;
     }
@@ -118,8 +115,8 @@ async fn aside(
     let messages = [Message::User(question)];
     match step(turn, Prompt { system, ..prompt(turn, model, &messages) }, false).await? {
         Stepped::Replied(reply) => turn
-            .host
             .log(Event::Used { usage: reply.usage })
+            .await
             .map(|()| Some(Part::text_of(&reply.parts))),
         Stepped::Overflowed(_) => Ok(None),
     }

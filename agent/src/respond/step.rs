@@ -5,6 +5,8 @@ use std::time::Duration;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Code, Error, Result, limits};
 
+use tracing::Instrument;
+
 use crate::AgentTurn;
 use crate::conversation::{Event, Part};
 use crate::provider::{Delta, Failure, Prompt, Reply};
@@ -19,7 +21,7 @@ pub async fn step(turn: &AgentTurn, mut prompt: Prompt<'_>, is_shown: bool) -> R
     /// Every model can give this many tokens; a smaller remainder of the budget is passed on.
     const SMALL_OUTPUT: u64 = 4096;
     const MOST_EMPTY: u32 = 3;
-    turn.host.set_retrying(None)?;
+    turn.set_retrying(None).await?;
     turn.host.await_slot().await?;
     turn.budget.take_step()?;
     prompt.most_output = turn
@@ -30,13 +32,15 @@ pub async fn step(turn: &AgentTurn, mut prompt: Prompt<'_>, is_shown: bool) -> R
     let mut attempt = 0;
     loop {
         attempt += 1;
-        let (why, pause) = match stream(turn, &prompt, is_shown).await? {
+        let span = tracing::info_span!("request", model = prompt.model.id(), attempt);
+        let (why, pause) = match stream(turn, &prompt, is_shown).instrument(span.clone()).await? {
             Ok(reply) => {
+                tracing::debug!(parent: &span, tokens = reply.usage.tokens(), "replied");
                 turn.budget.charge(&reply.usage);
                 if reply.parts.iter().any(|part| matches!(part, Part::Text(_) | Part::Call(_))) {
                     return Ok(Stepped::Replied(reply));
                 }
-                turn.host.log(Event::Used { usage: reply.usage })?;
+                turn.log(Event::Used { usage: reply.usage }).await?;
                 turn.budget.take_step()?;
                 if attempt >= MOST_EMPTY {
                     return Err(Error::new(
@@ -52,7 +56,9 @@ pub async fn step(turn: &AgentTurn, mut prompt: Prompt<'_>, is_shown: bool) -> R
             Err(Failure::Passing { why, pause }) => (why, pause),
         };
         let backoff = Duration::from_millis(250 << attempt).mul_f64(rand::random_range(0.75..1.0));
-        let pause = pause.unwrap_or(backoff);
+        let (pause, mut cause) = (pause.unwrap_or(backoff), why.clone());
+        turn.workspace.secrets.redact(&mut cause);
+        tracing::warn!(parent: &span, cause, "failed");
         if attempt == limits::MODEL_ATTEMPTS || pause > limits::LONGEST_RETRY_AFTER {
             let when = if pause > backoff {
                 format!("in {}", format_duration(pause))
@@ -64,10 +70,10 @@ pub async fn step(turn: &AgentTurn, mut prompt: Prompt<'_>, is_shown: bool) -> R
                 turn.session_id
             )));
         }
-        turn.host
-            .set_retrying(Some(format!("{why}; trying again in {}", format_duration(pause))))?;
+        turn.set_retrying(Some(format!("{why}; trying again in {}", format_duration(pause))))
+            .await?;
         turn.workspace.stop.unless_stopped(tokio::time::sleep(pause)).await?;
-        turn.host.set_retrying(None)?;
+        turn.set_retrying(None).await?;
     }
 }
 

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Effect, Tool};
-use crate::workspace::{Workspace, with_notes};
+use crate::workspace::{Workspace, refused_by_guard, with_notes};
 use crate::{AgentTurn, Clip, new_id};
 
 pub struct Read;
@@ -64,7 +64,7 @@ fn read(
     };
     let (before, _) = workspace.gate().before(&call);
     if let Some(refusal) = before.refusal {
-        return Err(Error::refused(refusal));
+        return Err(refused_by_guard(refusal));
     }
     let read = numbered(&path, wanted);
     let ending = match &read {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use futures::future::join_all;
 use mflow_protocol::{Code, Error, Result, text};
 
+use tracing::Instrument;
+
 use super::{AnyTool, Effect, bad_call};
 use crate::AgentTurn;
 use crate::conversation::{Call, Ending, Event};
@@ -42,7 +44,10 @@ impl Registry {
         for group in groups {
             turn.host.await_slot().await?;
             // Each must get to its end, so that no process or subagent is left behind.
-            let results = join_all(group.iter().map(|call| self.run_logged(turn, call))).await;
+            let results = join_all(
+                group.iter().map(|call| self.run_logged(turn, call).instrument(span(call))),
+            )
+            .await;
             results.into_iter().collect::<Result<()>>()?;
         }
         Ok(())
@@ -50,7 +55,7 @@ impl Registry {
 
     async fn run_logged(&self, turn: &AgentTurn, call: &Call) -> Result<()> {
         let (id, tool, subject) = (call.id.clone(), call.tool.clone(), call.subject());
-        turn.host.log(Event::ToolStarted { call: id.clone(), tool: tool.clone(), subject })?;
+        turn.log(Event::ToolStarted { call: id.clone(), tool: tool.clone(), subject }).await?;
         let mut ran = self.run(turn, call).await;
         if ran.is_err() && Arc::clone(&turn.host).recover_from_deadlock().await? {
             ran = self.run(turn, call).await;
@@ -66,7 +71,8 @@ impl Registry {
                 (if is_refusal { Ending::Refused } else { Ending::Failed }, for_model(&error))
             }
         };
-        turn.host.log(Event::ToolFinished { call: id, tool, ending, output })
+        tracing::debug!(?ending, "finished");
+        turn.log(Event::ToolFinished { call: id, tool, ending, output }).await
     }
 
     async fn run(&self, turn: &AgentTurn, call: &Call) -> Result<String> {
@@ -88,10 +94,13 @@ impl Registry {
     }
 }
 
-/// The guard's refusals end with their own next step.
+fn span(call: &Call) -> tracing::Span {
+    tracing::info_span!("tool", name = %text::one_line(&call.tool))
+}
+
 fn for_model(error: &Error) -> String {
     match error.code {
-        _ if error.hint.is_empty() || error.message.contains("\nNext: ") => error.message.clone(),
+        _ if error.hint.is_empty() => error.message.clone(),
         Code::Held | Code::Timeout => {
             format!("{error}.\nNext: work on something else, and try again later.")
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mflow_harness::shell::{Effects, analyse};
+use mflow_harness::shell::Effects;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Code, Error, Result, limits};
 use schemars::JsonSchema;
@@ -54,7 +54,7 @@ impl Tool for Shell {
 
 async fn run(turn: &AgentTurn, shell: Arguments) -> Result<String> {
     let workspace = &turn.workspace;
-    let effects = analyse(&shell.command, &workspace.folder, workspace.home.as_deref());
+    let effects = workspace.analyse(&shell.command).await?;
     let reach = permit(turn, &shell, &effects).await?;
     let time = shell
         .timeout_ms
@@ -111,7 +111,7 @@ async fn permit(turn: &AgentTurn, shell: &Arguments, effects: &Effects) -> Resul
         (false, true) => (Deed::Privileged, " with network"),
         (true, true) => (Deed::Privileged, " with git and network"),
     };
-    turn.host.permit(deed, format!("run{how}: {}", shell.command), String::new()).await?;
+    turn.permit(deed, format!("run{how}: {}", shell.command), String::new()).await?;
     let reach = match policy.profile {
         Profile::WorkspaceDev if policy.may_write() => {
             Reach::Develop { git, network: network || turn.has_network }

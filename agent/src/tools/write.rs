@@ -180,8 +180,7 @@ async fn apply(
         files.iter().flat_map(FilePatch::paths).map(|place| place.path.as_str()).collect();
     let (deed, verb) =
         if deletes { (Deed::Delete, "write or delete") } else { (Deed::Write, "write") };
-    turn.host
-        .permit(deed, format!("{verb} {}", paths.join(", ")), Clip::of(preview, PREVIEW_BYTES))
+    turn.permit(deed, format!("{verb} {}", paths.join(", ")), Clip::of(preview, PREVIEW_BYTES))
         .await?;
     let write = move |workspace: &Workspace| {
         workspace.gate().write(workspace.worktree.clone(), tool, files)

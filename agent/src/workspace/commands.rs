@@ -4,25 +4,28 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use mflow_harness::Environment;
-use mflow_harness::intercept::{Action, Ending, ToolCall};
+use mflow_harness::intercept::{Action, Ending, Gate, ToolCall};
+use mflow_harness::shell::{self, Effects};
 use mflow_platform::files::failed;
 use mflow_platform::sandbox::{Isolation, Order, Rules};
-use mflow_protocol::{Code, Error, Outcome, Result, Seen, limits, text};
+use mflow_protocol::{Code, Outcome, Result, Seen, limits, text};
 use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, ChildStdout};
 
 use super::rules::rules_for;
-use super::{Kept, Reach, Workspace, with_notes};
+use super::{Kept, Reach, Workspace, refused_by_guard, with_notes};
 use crate::{Clip, new_id};
 
 /// Whoever answers for the commands of a workspace.
+#[async_trait]
 pub trait Keepers: Send + Sync {
     /// Notes a keeper before it has its order, so that it is found if this process dies.
-    fn record_keeper(&self, pid: u32) -> Result<()>;
+    async fn record_keeper(&self, pid: u32) -> Result<()>;
 
     /// Has the coordinator write for what runs under this keeper only what the session may. It blocks.
-    fn limit_writes_under(&self, pid: u32) -> Result<()>;
+    async fn limit_writes_under(&self, pid: u32) -> Result<()>;
 }
 
 pub struct Ran {
@@ -36,15 +39,25 @@ impl Workspace {
         Isolation::here(&(self.launcher.program)())
     }
 
-    pub fn spawn_keeper(
+    pub async fn spawn_keeper(
         &self,
         keepers: &dyn Keepers,
         folder: &Path,
         environment: &Environment,
     ) -> Result<(Kept, ChildStdout, ChildStderr)> {
         let spawned = Kept::spawn((self.launcher.program)(), folder, environment)?;
-        spawned.0.pid().map(|pid| keepers.record_keeper(pid)).transpose()?;
+        if let Some(pid) = spawned.0.pid() {
+            keepers.record_keeper(pid).await?;
+        }
         Ok(spawned)
+    }
+
+    pub async fn analyse(self: &Arc<Self>, command: &str) -> Result<Effects> {
+        let (program, command) = ((self.launcher.program)(), command.to_owned());
+        self.blocking(move |own| {
+            shell::analyse_apart(&program, &command, &own.folder, own.home.as_deref())
+        })
+        .await
     }
 
     /// With no `reach`, the command is not confined.
@@ -60,17 +73,21 @@ impl Workspace {
             tool: "shell".into(),
             action: Action::Shell { command: command.to_owned(), folder: None },
         };
-        let asked = call.clone();
-        let (before, _) = self.blocking(move |own| own.gate().before(&asked)).await?;
+        let effects = Arc::new(self.analyse(command).await?);
+        let (asked, parsed) = (call.clone(), Arc::clone(&effects));
+        let before = move |own: &Self| Gate { parsed: Some(&parsed), ..own.gate() }.before(&asked);
+        let (before, _) = self.blocking(before).await?;
         if let Some(refusal) = before.refusal {
-            return Err(Error::refused(refusal));
+            return Err(refused_by_guard(refusal));
         }
         let ran = self.execute(keepers, command, reach, time).await;
         let ending = match &ran {
             Ok(ran) => Ending::new(Outcome::Done, Seen::Output(ran.output.clone())),
             Err(_) => Ending::new(Outcome::Failed, Seen::Nothing),
         };
-        let (after, _) = self.blocking(move |own| own.gate().after(&call, &ending)).await?;
+        let after =
+            move |own: &Self| Gate { parsed: Some(&effects), ..own.gate() }.after(&call, &ending);
+        let (after, _) = self.blocking(after).await?;
         let notes = before.notes.into_iter().chain(after.notes);
         ran.map(|ran| Ran { output: with_notes(ran.output, notes), ..ran })
     }
@@ -110,11 +127,11 @@ impl Workspace {
         let rules = reach.map(|reach| self.confinement(reach, &mut environment)).transpose()?;
         let shell = environment.find_program("bash").unwrap_or_else(|| "/bin/sh".into());
         let (mut kept, output, errors) =
-            self.spawn_keeper(&*keepers, &self.folder, &environment)?;
+            self.spawn_keeper(&*keepers, &self.folder, &environment).await?;
         // Through a socket, the command could have the coordinator write what the sandbox forbids.
         if let Some(pid) = kept.pid().filter(|_| rules.as_ref().is_some_and(|it| it.local_sockets))
         {
-            self.blocking(move |_| keepers.limit_writes_under(pid)).await??;
+            keepers.limit_writes_under(pid).await?;
         }
         let words = vec![text::from_path(&shell), "-c".to_owned(), command.to_owned()];
         kept.order(&Order { words, merges_errors: true, rules, ..Order::default() }).await;

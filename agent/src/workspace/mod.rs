@@ -47,6 +47,7 @@ impl Workspace {
             home: self.home.as_deref(),
             launcher: &self.launcher,
             wait: limits::PARKING,
+            parsed: None,
         }
     }
 
@@ -62,6 +63,16 @@ impl Workspace {
         joined.map_err(|panic| Error::new(Code::Internal, panic.to_string()))
     }
 
+    /// The same for work that only waits.
+    pub async fn in_background<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        self.stop.check()?;
+        let joined = self.stop.unless_stopped(self.threads.spawn(work)).await?;
+        joined.map_err(|panic| Error::new(Code::Internal, panic.to_string()))
+    }
+
     /// The real path of `name`, if file tools may read it.
     pub fn readable(&self, name: &Path) -> Result<PathBuf> {
         permissions::readable(&self.worktree, &self.folder, name)
@@ -70,6 +81,11 @@ impl Workspace {
     pub fn writable(&self, name: &Path) -> Result<Place> {
         permissions::writable(&self.worktree, &self.folder, name)
     }
+}
+
+/// The guard's words end with their own next step.
+pub(crate) fn refused_by_guard(refusal: String) -> Error {
+    Error::refused(refusal).hint("")
 }
 
 /// Adds what the coordinator has to tell the agent to a tool's output.

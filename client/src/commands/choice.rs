@@ -14,6 +14,8 @@ pub struct Choice {
     pub selection: Selection,
     /// Without it, an unsure change that may be the agent's is an error.
     pub unsure: Option<Unsure>,
+    /// The next step, if there are unsure changes and no word on them.
+    pub how_to_decide: &'static str,
 }
 
 #[derive(PartialEq)]
@@ -24,6 +26,12 @@ enum Verdict {
 }
 
 impl Choice {
+    pub fn new(selection: Selection, unsure: Option<Unsure>) -> Self {
+        let how_to_decide = "nothing was done; look with `mflow diff N`, then add `--unsure take` or \
+            `--unsure leave`, or say whose each is with `mflow assign N --to AGENT`";
+        Self { selection, unsure, how_to_decide }
+    }
+
     fn verdict(&self, selected: &Selected, change: &Change) -> Verdict {
         let Selection { changes, paths, .. } = &self.selection;
         let is_anyones = selected.agents.is_empty();
@@ -79,10 +87,7 @@ impl Choice {
             "these files changed while a command of {agent} ran, and someone else may \
             have changed them:{listed}"
         ))
-        .hint(
-            "nothing was done; look with `mflow diff N`, then add `--unsure take` or \
-                `--unsure leave`, or say whose each is with `mflow assign N --to AGENT`",
-        ))
+        .hint(self.how_to_decide))
     }
 }
 

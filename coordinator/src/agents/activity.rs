@@ -37,6 +37,10 @@ impl Agents {
         }
     }
 
+    pub fn forget_activity_in(&mut self, tree: u32) {
+        self.activity.retain(|(_, other), _| *other != tree);
+    }
+
     pub fn harnesses(&self, roots: &Roots) -> Vec<HarnessActivity> {
         let describe = |((harness, tree), activity): (&(String, u32), &Activity)| HarnessActivity {
             harness: harness.clone(),

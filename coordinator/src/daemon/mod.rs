@@ -66,7 +66,7 @@ pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
     if !state.is_active() {
         return Err(mflow_client::worktree::inactive(&options.worktree));
     }
-    start_logging(state, options.log_level);
+    start_logging(&state.file(COORDINATOR_LOG), options.log_level);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime
@@ -93,9 +93,10 @@ pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
     served
 }
 
-fn start_logging(state: &StateDir, level: tracing::Level) {
+/// For the whole process. One earlier file is kept.
+pub fn start_logging(path: &Path, level: tracing::Level) {
     let file = FileRotate::new(
-        state.file(COORDINATOR_LOG),
+        path,
         AppendCount::new(1),
         ContentLimit::BytesSurpassed(limits::LOG_BYTES),
         Compression::None,
@@ -393,7 +394,9 @@ impl<'a> Daemon<'a> {
         match input {
             Input::Joined(client, outbox) => drop(self.clients.insert(client.id, outbox)),
             Input::Request(client, request) => {
-                tracing::debug!(client = client.id, "request");
+                let _span =
+                    tracing::info_span!("request", client = client.id, pid = client.pid).entered();
+                tracing::debug!("received");
                 if *request == Request::Stop {
                     self.stop("it was asked to");
                 }

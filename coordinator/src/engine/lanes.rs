@@ -261,7 +261,11 @@ impl Engine {
                     .first_sighting(&next)
                     .map_or(0, |it| size_of(&it.found))
                     .max(STEP_BYTES);
-                self.examine_soon(&next)?;
+                if !self.examine_here(&next)? {
+                    let others =
+                        if next == file { self.read_ahead(&mut lane, &later)? } else { Vec::new() };
+                    self.examine_on_worker(next, others);
+                }
             } else if lane.found.contains_key(&file) {
                 lane.files.pop_front();
             } else {
@@ -270,6 +274,49 @@ impl Engine {
         }
         self.forget_commands();
         (lane.then)(self, lane.found)
+    }
+
+    /// The small files after the lane's first that can be examined with it: all arrivals, or all deletions.
+    fn read_ahead(&mut self, lane: &mut Lane, later: &[u32]) -> Result<Vec<File>> {
+        const FILES: usize = 32;
+        let exists = |backlog: &mut Backlog, file| {
+            backlog.first_sighting(file).map(|it| it.found.content.exists())
+        };
+        let next: Vec<_> = lane.files.iter().take(FILES).cloned().collect();
+        let (kind, mut others) = (exists(&mut self.backlog, &next[0]), Vec::new());
+        for file in &next[1..] {
+            if self.backlog.is_busy(file) || later.contains(&file.tree) {
+                break;
+            }
+            if !lane.found.contains_key(file) && self.backlog.last_sighting(file).is_none() {
+                let (root, most) = (self.trees.root(file.tree), self.jobs.allowance() / FILES);
+                let Ok(found) = self.host.files().read_within(root, &file.path, most) else {
+                    break;
+                };
+                if !self.backlog.is_reported(file) || self.is_of_removed_worktree(file)? {
+                    break;
+                }
+                self.note_sighting(
+                    file,
+                    found.clone(),
+                    lane.closing.clone(),
+                    self.backlog.batch(),
+                )?;
+                lane.note_read(file.clone(), found);
+            }
+            match self.backlog.first_sighting(file) {
+                None => {}
+                Some(it)
+                    if it.clues.is_some()
+                        && it.source.is_none()
+                        && Some(it.found.content.exists()) == kind =>
+                {
+                    others.push(file.clone())
+                }
+                Some(_) => break,
+            }
+        }
+        Ok(others)
     }
 
     /// Returns how many bytes that took here.

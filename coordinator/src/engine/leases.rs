@@ -11,7 +11,7 @@ use super::clients::Errand;
 use super::{Engine, Parked};
 use crate::leases::{Lease, Purpose};
 use crate::table::Decision;
-use crate::trees::is_resource;
+use crate::trees::{files_of, is_resource};
 use crate::wording;
 
 impl Engine {
@@ -67,6 +67,7 @@ impl Engine {
         let data = EventData {
             agent: Some(ask.holder.clone()),
             paths: ask.labels(),
+            files: files_of(ask),
             others: holders(&blockers),
             kind: Some(ask.kind),
             ..EventData::default()
@@ -132,6 +133,7 @@ impl Engine {
     pub(super) fn fail_wait(&mut self, id: LeaseId, kind: EventKind, error: &Error) -> Result<()> {
         if let Some(lease) = self.leases.get(id) {
             let data = EventData {
+                files: files_of(&lease.ask),
                 others: holders(&self.blockers(&lease.ask)),
                 waited_ms: u64::try_from(self.now.since(lease.since).as_millis()).ok(),
                 reason: (kind != EventKind::LockTimeout).then(|| error.message.clone()),

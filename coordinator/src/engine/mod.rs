@@ -119,7 +119,7 @@ impl Engine {
             lanes: Lanes::default(),
             repairs: Repairs::load(&store)?,
             plans: Plans::load(&store)?,
-            pruning: Schedule::new(&store, settings.retention, now)?,
+            pruning: Schedule::new(&mut store, settings.retention, now)?,
             room: None,
             overlaps: Overlaps::load(&store)?,
             sync: Syncing::load(&store)?,
@@ -216,6 +216,7 @@ impl Engine {
     pub fn commit(&mut self) -> Result<Vec<(Client, Reply)>> {
         self.prune()?;
         self.save()?;
+        self.start_checkpoint();
         let last = self.store.last_event();
         for (client, parked) in
             self.clients.take(|it| matches!(it, Parked::Events(after) if *after < last))

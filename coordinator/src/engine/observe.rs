@@ -3,6 +3,8 @@
 //! Whoever looks at a file first journals whatever has happened to it. The watcher only says where
 //! to look, so a lost event can delay a record but never fool the guard.
 
+use std::time::{Duration, Instant};
+
 use mflow_client::history::is_executable;
 use mflow_protocol::{AgentId, RepoPath, Result, Timestamp, limits};
 
@@ -10,6 +12,7 @@ use super::Engine;
 use crate::calls::{CallKey, Landing, Writers};
 use crate::host::{Found, Freshness, News};
 use crate::journal::{self, Batch, Case, Clues, Finding, Transition};
+use crate::sources::Sources;
 use crate::store::{File, Head, is_fatal};
 
 fn differs(head: Head, found: &Found) -> bool {
@@ -129,25 +132,43 @@ impl Engine {
         }))
     }
 
-    /// Takes one step with the file's first sighting, here or as a job.
-    pub(super) fn examine_soon(&mut self, file: &File) -> Result<()> {
+    /// Takes one step with the file's first sighting, unless that is work for a worker. Says whether it did.
+    pub(super) fn examine_here(&mut self, file: &File) -> Result<bool> {
         let case = self.case_of(file);
-        match self.try_here(|sources| journal::examine(sources, &case)) {
-            Some(finding) => self.follow_finding(file, finding),
-            None if case.clues.is_none() => self.follow_finding(file, Ok(Finding::NeedsClues)),
-            None => {
-                let (job, file) = (self.backlog.start_job(file), file.clone());
-                self.start_job(
-                    limits::GIT_PATIENCE,
-                    move |sources| journal::examine(sources, &case),
-                    move |engine, finding| match engine.backlog.end_job(&file, job) {
-                        true => engine.follow_finding(&file, finding),
-                        false => Ok(()),
-                    },
-                );
-                Ok(())
-            }
+        let finding = self.try_here(|sources| journal::examine(sources, &case));
+        let finding = finding.or_else(|| case.clues.is_none().then_some(Ok(Finding::NeedsClues)));
+        finding.map_or(Ok(false), |finding| self.follow_finding(file, finding).map(|()| true))
+    }
+
+    /// The worker goes on to `others`, which must not bear on each other, for as long as that is quick.
+    /// Nobody waits for it to get to those, so each result counts only if nobody has been there first.
+    pub(super) fn examine_on_worker(&mut self, file: File, others: Vec<File>) {
+        const QUICK: Duration = Duration::from_millis(10);
+        let job = self.backlog.start_job(&file);
+        let mut cases = Vec::new();
+        for file in [&file].into_iter().chain(&others) {
+            cases.push((self.case_of(file), self.backlog.first_sighting(file).map(|it| it.step)));
         }
+        let examine = move |sources: &mut Sources<'_>| {
+            let (began, mut findings) = (Instant::now(), Vec::new());
+            for (case, step) in cases {
+                findings.push((journal::examine(sources, &case), case.file, step));
+                if began.elapsed() > QUICK {
+                    break;
+                }
+            }
+            Ok(findings)
+        };
+        self.start_job(limits::GIT_PATIENCE, examine, move |engine, findings| {
+            engine.backlog.end_job(&file, job);
+            for (finding, file, step) in findings? {
+                let is_untouched = engine.backlog.first_sighting(&file).map(|it| it.step) == step;
+                if is_untouched && !engine.backlog.is_busy(&file) {
+                    engine.follow_finding(&file, finding)?;
+                }
+            }
+            Ok(())
+        });
     }
 
     fn case_of(&mut self, file: &File) -> Case {
@@ -190,7 +211,7 @@ impl Engine {
     }
 
     fn follow_finding(&mut self, file: &File, finding: Result<Finding>) -> Result<()> {
-        let Some(found) = self.backlog.first_sighting(file).map(|it| it.found.clone()) else {
+        let Some(found) = self.backlog.take_step(file) else {
             return Ok(());
         };
         match finding {

@@ -9,6 +9,7 @@ use mflow_text::Content;
 use super::Engine;
 use crate::sources::Sources;
 use crate::store::{File, Pruning, Retention, Store, is_fatal};
+use crate::trees::MAIN;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -25,7 +26,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(store: &Store, retention: Retention, now: Timestamp) -> Result<Self> {
+    pub fn new(store: &mut Store, retention: Retention, now: Timestamp) -> Result<Self> {
         store.fit_log_to(retention)?;
         Ok(Self {
             retention,
@@ -61,6 +62,20 @@ impl Engine {
         })
     }
 
+    pub(super) fn start_checkpoint(&mut self) {
+        if self.store.begin_checkpoint() {
+            self.start_job(
+                Duration::MAX,
+                |sources| sources.store.checkpoint(),
+                |engine, done| {
+                    engine.store.end_checkpoint();
+                    // If the store is failing, the next commit finds out.
+                    done.inspect_err(|error| tracing::warn!(%error, "no checkpoint")).or(Ok(()))
+                },
+            );
+        }
+    }
+
     /// Runs with a commit when it is due, so an idle coordinator has no timer.
     pub(super) fn prune(&mut self) -> Result<()> {
         let limit = self.pruning.retention;
@@ -79,11 +94,29 @@ impl Engine {
         let is_due = self.now >= self.pruning.next_by_age;
         if is_due {
             self.pruning.next_by_age = self.now + limits::AGENT_SILENCE;
+            self.forget_removed_worktrees()?;
         }
         if is_large || (is_due && self.store.has_changes_before(limit.too_old(self.now))?) {
             return self.start_pruning(is_large);
         }
         self.measure(false)
+    }
+
+    /// Once their history has been pruned, and nothing else refers to them.
+    fn forget_removed_worktrees(&mut self) -> Result<()> {
+        let mut gone: Vec<_> = self.trees.roots().all().filter(|tree| *tree != MAIN).collect();
+        gone.retain(|tree| !self.is_worktree(*tree));
+        for tree in gone {
+            self.agents.forget_activity_in(tree);
+            let is_in_use = self.has_work()
+                || self.agents.iter().any(|it| it.working_in.contains(&tree))
+                || self.calls.iter().any(|(_, open)| open.tree == tree)
+                || self.leases.iter().flat_map(|it| &it.ask.regions).any(|it| it.space == tree);
+            if !is_in_use && self.store.forget_tree(tree)? {
+                self.trees.forget(tree);
+            }
+        }
+        Ok(())
     }
 
     fn measure(&mut self, was_large: bool) -> Result<()> {

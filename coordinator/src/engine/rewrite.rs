@@ -23,6 +23,8 @@ use crate::store::{Author, File, Filter, Located};
 use crate::trees::{file_region, gate};
 use crate::wording;
 
+const APPLY_PATCH: &str = "apply-patch";
+
 /// A request that waits for its lease.
 pub struct Rewriting {
     agent: AgentId,
@@ -31,9 +33,19 @@ pub struct Rewriting {
 }
 
 enum Work {
-    Patch { tool: String, patch: Vec<FilePatch> },
-    Undo { tree: u32, files: Vec<Revert> },
-    Restore { change: ChangeId, force: bool },
+    /// With no `tool`, it is from `mflow apply-patch`.
+    Patch {
+        tool: Option<String>,
+        patch: Vec<FilePatch>,
+    },
+    Undo {
+        tree: u32,
+        files: Vec<Revert>,
+    },
+    Restore {
+        change: ChangeId,
+        force: bool,
+    },
 }
 
 /// The files as they will be, while a rewrite is worked out.
@@ -76,8 +88,8 @@ impl Engine {
             _ => self.now + limits::HOOK_WAIT,
         };
         let (work, mut files): (_, Vec<File>) = match rewrite {
-            Rewrite::Patch(patch) => self.plan_patch("apply-patch".to_owned(), patch),
-            Rewrite::Tool { tool, patch, .. } => self.plan_patch(tool, patch),
+            Rewrite::Patch(patch) => self.plan_patch(None, patch),
+            Rewrite::Tool { tool, patch, .. } => self.plan_patch(Some(tool), patch),
             Rewrite::Undo { root, files } => {
                 let tree = self.tree(&root);
                 let paths = files.iter().map(|it| File { tree, path: it.path.clone() }).collect();
@@ -119,7 +131,7 @@ impl Engine {
         Ok(())
     }
 
-    fn plan_patch(&mut self, tool: String, patch: Vec<FilePatch>) -> (Work, Vec<File>) {
+    fn plan_patch(&mut self, tool: Option<String>, patch: Vec<FilePatch>) -> (Work, Vec<File>) {
         let files = patch.iter().flat_map(FilePatch::paths).map(|place| self.file(place)).collect();
         (Work::Patch { tool, patch }, files)
     }
@@ -185,9 +197,9 @@ impl Engine {
         let (kind, tool) = match &rewriting.work {
             Work::Patch { tool, patch } => {
                 if let Some(rulings) = rulings {
-                    notes = self.draft_patch(&key, tool, patch, rulings, &mut draft)?;
+                    notes = self.draft_patch(&key, tool.as_deref(), patch, rulings, &mut draft)?;
                 }
-                (ChangeKind::Edit, tool.as_str())
+                (ChangeKind::Edit, tool.as_deref().unwrap_or(APPLY_PATCH))
             }
             Work::Undo { tree, files } => {
                 files
@@ -217,19 +229,20 @@ impl Engine {
     fn draft_patch(
         &mut self,
         key: &CallKey,
-        tool: &str,
+        tool: Option<&str>,
         patch: &[FilePatch],
         mut rulings: Rulings,
         draft: &mut Draft,
     ) -> Result<Vec<String>> {
-        let refusals = self.record_refusals(key, tool, &mut rulings)?;
+        let refusals = self.record_refusals(key, tool.unwrap_or(APPLY_PATCH), &mut rulings)?;
         if !refusals.is_empty() {
             self.follow_rulings(&key.agent, rulings, true)?;
             let next =
                 "if a file has changed, base the patch on the current text, with `*** Update File`";
-            return Err(
-                Error::refused(refusals.join("\n\n")).hint(format!("nothing was written; {next}"))
-            );
+            // To a tool's model, the guard has said what to do next.
+            let hint =
+                tool.map_or_else(|| format!("nothing was written; {next}"), |_| String::new());
+            return Err(Error::refused(refusals.join("\n\n")).hint(hint));
         }
         for Ruling { file, current, is_special, .. } in &rulings.files {
             if *is_special || current.is_link() {

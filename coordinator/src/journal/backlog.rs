@@ -46,6 +46,8 @@ pub struct Sighting {
     pub scan: Option<Scan>,
     /// The file that it may have been renamed from, which is journaled first.
     pub source: Option<File>,
+    /// Changes with each step that is taken with it.
+    pub step: u64,
     batch: Batch,
 }
 
@@ -62,7 +64,7 @@ pub struct Backlog {
     sighted: BTreeMap<File, VecDeque<Sighting>>,
     /// With the job whose result is awaited.
     busy: BTreeMap<File, u64>,
-    jobs: u64,
+    last_number: u64,
 }
 
 fn add(reports: &mut BTreeMap<File, Report>, file: File, new: &Report) {
@@ -200,6 +202,7 @@ impl Backlog {
             closing: None,
             scan,
             source: None,
+            step: 0,
             batch,
         }
     }
@@ -210,7 +213,8 @@ impl Backlog {
         self.scanned.remove(file);
     }
 
-    pub fn push(&mut self, file: &File, sighting: Sighting) {
+    pub fn push(&mut self, file: &File, mut sighting: Sighting) {
+        sighting.step = self.next_number();
         self.sighted.entry(file.clone()).or_default().push_back(sighting);
     }
 
@@ -236,15 +240,28 @@ impl Backlog {
         }
     }
 
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    /// Returns the first sighting as it was found.
+    pub fn take_step(&mut self, file: &File) -> Option<Found> {
+        let step = self.next_number();
+        let sighting = self.first_sighting(file)?;
+        sighting.step = step;
+        Some(sighting.found.clone())
+    }
+
     pub fn is_busy(&self, file: &File) -> bool {
         self.busy.contains_key(file)
     }
 
     /// A worker takes the file on. Returns the number for [`Backlog::end_job`].
     pub fn start_job(&mut self, file: &File) -> u64 {
-        self.jobs += 1;
-        self.busy.insert(file.clone(), self.jobs);
-        self.jobs
+        let job = self.next_number();
+        self.busy.insert(file.clone(), job);
+        job
     }
 
     /// Says whether the job's result still counts.

@@ -5,6 +5,7 @@
 mod allowance;
 mod blobs;
 mod changes;
+mod checkpoints;
 mod events;
 mod files;
 mod moves;
@@ -54,6 +55,7 @@ pub struct Store {
     /// Content that a worker has compressed, for `keep`.
     packed: HashMap<Hash, Vec<u8>>,
     allowance: Cell<Allowance>,
+    checkpoints: checkpoints::Checkpoints,
 }
 
 impl Store {
@@ -95,13 +97,18 @@ impl Store {
             kept_bytes: 0,
             packed: HashMap::new(),
             allowance: Cell::default(),
+            checkpoints: Default::default(),
         };
         store.roll_back()?;
         Ok(store)
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        if self.db.is_autocommit() { Ok(()) } else { self.run("COMMIT", []).map(drop) }
+        if self.db.is_autocommit() {
+            return Ok(());
+        }
+        self.checkpoints.commits += 1;
+        self.run("COMMIT", []).map(drop)
     }
 
     /// Forgets everything since the last commit, as a crash would.

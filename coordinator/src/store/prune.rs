@@ -67,14 +67,6 @@ const PRUNABLE: &str = "NOT (kind = 'buried' AND settled_by IS NULL) AND id < (S
     AND NOT EXISTS (SELECT 1 FROM temp.spared WHERE tree = changes.tree AND path = changes.path AND first <= changes.id)";
 
 impl Store {
-    /// SQLite's log counts towards the size too.
-    pub fn fit_log_to(&self, retention: Retention) -> Result<()> {
-        let bytes = (retention.bytes / 32).min(4 << 20);
-        let pages = bytes / self.number("PRAGMA page_size", [])?;
-        self.number(&format!("PRAGMA wal_autocheckpoint = {}", pages.max(1)), [])?;
-        self.number(&format!("PRAGMA journal_size_limit = {}", 2 * bytes), []).map(drop)
-    }
-
     pub fn has_changes_before(&self, time: Timestamp) -> Result<bool> {
         Ok((1..time.0).contains(&self.number("SELECT time FROM changes ORDER BY id LIMIT 1", [])?))
     }
@@ -91,6 +83,17 @@ impl Store {
         self.rows(sql, params![tree, head, to_json(&live)], |row| {
             Ok((File { tree, path: named_at(row, 0)? }, ChangeId(row.get(1)?)))
         })
+    }
+
+    /// Deletes what is left of a worktree, unless the journal still has changes to it. Says whether it did.
+    pub fn forget_tree(&self, tree: u32) -> Result<bool> {
+        if self.number("SELECT 1 FROM changes WHERE tree = ?1 LIMIT 1", [tree])? == 1 {
+            return Ok(false);
+        }
+        for table in ["heads", "views", "receipts"] {
+            self.write(&format!("DELETE FROM {table} WHERE tree = ?1"), [tree])?;
+        }
+        Ok(true)
     }
 
     pub fn prune(&self, pruning: &Pruning) -> Result<()> {

@@ -13,7 +13,7 @@ use mflow_protocol::{
 };
 
 use super::{Action, Ending, ToolCall};
-use crate::shell::{self, GitCommand};
+use crate::shell::{self, Effects, GitCommand};
 
 pub struct Gate<'a> {
     pub agent: &'a Agent,
@@ -24,6 +24,8 @@ pub struct Gate<'a> {
     pub launcher: &'a Launcher,
     /// How long a call waits for its lease.
     pub wait: Duration,
+    /// What the call's shell command does, if that has been worked out already.
+    pub parsed: Option<&'a Effects>,
 }
 
 /// A call's part in each repository. Nearly always there is one.
@@ -120,7 +122,10 @@ impl Gate<'_> {
                 let folder = folder
                     .as_ref()
                     .map_or_else(|| self.cwd.to_owned(), |folder| self.cwd.join(folder));
-                let effects = shell::analyse(command, &folder, self.home);
+                let effects = self
+                    .parsed
+                    .cloned()
+                    .unwrap_or_else(|| shell::analyse(command, &folder, self.home));
                 parts.shell = Some(Shell {
                     is_opaque: effects.is_opaque,
                     checks_out: effects.checks_out,

@@ -73,6 +73,7 @@ pub fn hook(named: Harness, payload: &[u8], surroundings: &Surroundings) -> Answ
         home: surroundings.home.as_deref(),
         launcher: &surroundings.launcher,
         wait: limits::HOOK_WAIT,
+        parsed: None,
     };
     let (verdict, trouble) = match &hook.event {
         adapters::Event::Before(call) => gate.before(call),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use mflow_client::worktree::Worktree;
 use mflow_platform::files::resolve;
 use mflow_protocol::{Import, Place, Sweep, SweepEffect};
+use serde::{Deserialize, Serialize};
 
 use super::args::{Args, Word};
 use super::programs::is_one_of;
@@ -22,7 +23,7 @@ const VALUED: &str = "-m --message -F --file -C -c -b -B --author --date --fixup
     --source --exclude --strategy -X --onto --orphan --pathspec-from-file";
 
 /// A git command that uses the index or the stash.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GitCommand {
     pub folder: PathBuf,
     pub name: String,
@@ -36,7 +37,7 @@ pub struct GitCommand {
     pub imports: Vec<Import>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pathspec {
     pattern: String,
     is_from_top: bool,

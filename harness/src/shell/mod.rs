@@ -2,6 +2,7 @@
 //!
 //! It never guesses: what can't be parsed or evaluated passes, and is left to the file watcher.
 
+mod apart;
 mod args;
 mod git;
 mod programs;
@@ -18,9 +19,12 @@ use std::time::Duration;
 
 use mflow_protocol::{Intent, Writing, limits};
 
+use serde::{Deserialize, Serialize};
+
+pub use apart::{VERB, analyse_apart, answer};
 pub use git::{GitCommand, Pathspec};
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Effects {
     /// Resolved paths, with at most one write each.
     pub files: Vec<(PathBuf, Intent)>,
@@ -48,17 +52,23 @@ impl Effects {
     }
 }
 
-pub fn analyse(command: &str, cwd: &Path, home: Option<&Path>) -> Effects {
+/// Whether the parser is sure to be quick with it.
+fn is_simple(command: &str) -> bool {
     const SHORT: usize = 1024;
     const FEW_BRACKETS: usize = 6;
+    // The patterns of a `case` have only a closing bracket.
+    let has_few = |brackets: &[char]| command.matches(brackets).count() <= FEW_BRACKETS;
+    command.len() <= SHORT && has_few(&['(', '{', '[', '`']) && has_few(&[')'])
+}
+
+/// For a process that is about to end. A parse that takes too long goes on until then.
+pub fn analyse(command: &str, cwd: &Path, home: Option<&Path>) -> Effects {
     const STACK: usize = 1 << 30;
     const LONGEST_PARSE: Duration = Duration::from_secs(2);
     if command.len() > limits::SHELL_BYTES {
         return Effects::unknown();
     }
-    // The patterns of a `case` have only a closing bracket.
-    let has_few = |brackets: &[char]| command.matches(brackets).count() <= FEW_BRACKETS;
-    let is_simple = command.len() <= SHORT && has_few(&['(', '{', '[', '`']) && has_few(&[')']);
+    let is_simple = is_simple(command);
     let (command, cwd, home) = (command.to_owned(), cwd.to_owned(), home.map(Path::to_owned));
     let work = move || one_write_each(walk::Walk::run(&command, cwd, home));
     if is_simple {

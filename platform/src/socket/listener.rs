@@ -14,6 +14,11 @@ use crate::files::{
 };
 use crate::os;
 
+pub fn into_async(stream: super::Stream) -> io::Result<AsyncStream> {
+    stream.set_nonblocking(true)?;
+    AsyncStream::from_std(stream)
+}
+
 /// The process at the other end, if this one can see it.
 pub fn peer_pid(stream: &AsyncStream) -> Option<u32> {
     u32::try_from(stream.peer_cred().ok()?.pid()?).ok().filter(|pid| *pid > 0)

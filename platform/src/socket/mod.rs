@@ -13,7 +13,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::files::{is_private, path_of};
 #[cfg(feature = "tokio")]
-pub use listener::{AsyncStream, Listener, ReadHalf, WriteHalf, hang_up, peer_pid};
+pub use listener::{AsyncStream, Listener, ReadHalf, WriteHalf, hang_up, into_async, peer_pid};
 
 /// A socket's name, where the state folder can hold it, and that of the file that says where it is.
 #[derive(Clone, Copy)]

@@ -74,6 +74,10 @@ impl Transcript {
 }
 
 impl Listener for Transcript {
+    fn opened(&self, records: &[Record]) {
+        records.iter().filter(|_| self.is_json).for_each(|record| self.show(record, 0));
+    }
+
     fn record(&self, session: &Session, record: &Record) {
         match (&record.entry, &self.questions) {
             (Entry::Asked { id, action, preview }, Some(questions)) => {

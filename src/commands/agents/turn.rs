@@ -7,8 +7,8 @@ use mflow_platform::files::read_bounded;
 use mflow_platform::os;
 use mflow_protocol::{Error, Result, Root, limits};
 use mflow_supervisor::session::{Session, Settings, Store};
-use mflow_supervisor::turns::Setup;
 use mflow_supervisor::turns::control::{Control, check_prompt};
+use mflow_supervisor::turns::{Live, Opening, Setup};
 use serde_json::{Value, json};
 
 use super::transcript::Transcript;
@@ -91,20 +91,13 @@ fn in_foreground(
 ) -> Result<u8> {
     let may_ask = has_terminal() && !flags.non_interactive;
     let supervisor = supervisor(&control.worktree, limits::PARALLEL_SUBAGENTS)?;
-    let session = control.open_turn(session, &setup, prompt, may_ask)?;
     out.session = Some(session.id.clone());
     let transcript =
         Transcript::live(out.is_json).asking(may_ask.then(|| control.worktree.clone()));
-    if out.is_json {
-        control
-            .store
-            .records(&session.id, session.turn_start)?
-            .iter()
-            .for_each(|record| transcript.show(record, 0));
-    }
-    let live =
-        supervisor.take_session(session.clone(), setup, supervisor.terms(Arc::new(transcript)));
-    let done = supervisor.block_on(live.run_turn(live.converse()))?;
+    let opening = Opening::Now { is_new: false, prompt: Some(prompt.to_owned()), may_ask };
+    let terms = supervisor.terms(Arc::new(transcript));
+    let turn = supervisor.run_turn(session.clone(), setup, opening, terms, Live::converse);
+    let done = supervisor.block_on(turn)??.outcome;
     let session = control.store.session(&session.id)?;
     conclude(&control.store, &session, done.err(), false, out)
 }

@@ -8,7 +8,7 @@ use mflow_platform::os;
 use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Request, Result};
 use mflow_supervisor::session::{Session, Settings};
-use mflow_supervisor::turns::Setup;
+use mflow_supervisor::turns::{Opening, Setup};
 use mflow_supervisor::worktrees::landing::{Landing, land};
 use mflow_supervisor::worktrees::{Discarded, Managed, Standing, Worktrees};
 use serde_json::json;
@@ -235,21 +235,16 @@ fn run_landing(
         mode: Some(Mode::Auto),
         ..Settings::default()
     };
-    let session =
-        Session::new(managed.path.clone(), managed.path.clone(), settings.clone(), os::now());
+    let session = Session::new(managed.path.clone(), managed.path.clone(), settings, os::now());
     let session = Session { title: Some(format!("land {}", managed.name)), ..session };
     let setup = Setup::new(&session, Settings::default(), environment().into())?;
-    supervisor.store.create(&session)?;
-    let session = supervisor.store.open_turn(&session.id, settings, false)?;
     out.session = Some(session.id.clone());
-    let live = supervisor.take_session(
-        session,
-        setup,
-        supervisor.terms(Arc::new(Transcript::live(out.is_json))),
-    );
-    let landed = supervisor.block_on(
-        live.run_turn(async { land(&live, landing).await?.map_err(|setback| setback.error) }),
-    )??;
+    let opening = Opening::Now { is_new: true, prompt: None, may_ask: false };
+    let terms = supervisor.terms(Arc::new(Transcript::live(out.is_json)));
+    let turn = supervisor.run_turn(session, setup, opening, terms, |live| async move {
+        land(&live, landing).await?.map_err(|setback| setback.error)
+    });
+    let landed = supervisor.block_on(turn)??.outcome?;
     Ok(out.result("worktree.landed", &landed, || match landed.files.len() {
         0 => format!("{} has nothing that {} lacks.", managed.name, one_line(&landed.target)),
         files => format!(

@@ -62,11 +62,8 @@ impl Control {
         let (all, caller) =
             (Selection::all(self.worktree.root()), Caller::Named("dashboard".parse()?));
         let undo = |selection| {
-            let undone = self.client().undo(
-                caller.clone(),
-                Vec::new(),
-                &Choice { selection, unsure: None },
-            )?;
+            let undone =
+                self.client().undo(caller.clone(), Vec::new(), &Choice::new(selection, None))?;
             Ok(format!(
                 "Took back the changes to {}.",
                 text::some_of(undone.changes.iter().map(|change| &change.path))

@@ -10,27 +10,21 @@ const MET: &str = "VERDICT: MET";
 
 /// The journal's last change to the session's worktree, by anyone.
 async fn last_change(live: &Arc<Live>) -> Result<Option<ChangeId>> {
-    let ask = |live: &Live| {
-        let selection = Selection { last: Some(1), ..Selection::all(live.setup.worktree.root()) };
-        let changes: Vec<Change> = live.supervisor.client().ask(&Request::Log(selection))?;
-        Ok(changes.first().map(|change| change.id))
-    };
-    live.blocking(ask).await?
+    let selection = Selection { last: Some(1), ..Selection::all(live.setup.worktree.root()) };
+    let changes: Vec<Change> = live.ask(Request::Log(selection)).await?;
+    Ok(changes.first().map(|change| change.id))
 }
 
 /// Whether it is met, and what the auditor said. That is told nothing of what the worker claims.
 pub async fn audit(live: &Arc<Live>, objective: &str) -> Result<(bool, String)> {
     let before = last_change(live).await?;
-    let auditor = live.subagent(Some("audit".to_owned()), true)?;
-    let work = async {
-        auditor.say(&format!(
-            "You are an auditor. Another agent was given the objective below. Don't work on it: find out from the files whether it is met, \
-            with each of its criteria. Say what you saw, then end with the line `{MET}` or `VERDICT: NOT MET`. In doubt, it is not met.\n\n{objective}"
-        ))?;
-        auditor.respond().await
-    };
-    live.while_delegating(auditor.run_turn(work)).await??;
-    let summary = live.supervisor.store.summary(&auditor.session, 0)?;
+    let prompt = format!(
+        "You are an auditor. Another agent was given the objective below. Don't work on it: \
+        find out from the files whether it is met, with each of its criteria. Say what you saw, \
+        then end with the line `{MET}` or `VERDICT: NOT MET`. In doubt, it is not met.\n\n{objective}"
+    );
+    let (done, summary) = live.run_subagent(Some("audit".to_owned()), true, prompt).await?;
+    done?;
     let verdict = summary
         .text
         .lines()

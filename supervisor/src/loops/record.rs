@@ -96,13 +96,16 @@ fn diff(mut client: Client, session: &Session) -> Result<String> {
     Ok(Clip::of(&diffs.iter().rev().map(|it| &it.diff[..]).collect::<String>(), DIFF_BYTES))
 }
 
+impl Loop {
+    pub(super) fn is_abandoned(&self, store: &Store) -> bool {
+        let runner = self.running.as_ref().and_then(|running| running.runner);
+        runner.is_some_and(|runner| !store.runners.is_alive(runner))
+    }
+}
+
 /// If the process that ran it has died, records the run as interrupted, once nothing of it is left.
 pub fn close_if_abandoned(store: &Store, it: &Loop) -> Result<Option<(Loop, Run)>> {
-    let Some(running) = it
-        .running
-        .as_ref()
-        .filter(|running| running.runner.is_some_and(|runner| !os::is_running(runner)))
-    else {
+    let Some(running) = it.running.as_ref().filter(|_| it.is_abandoned(store)) else {
         return Ok(None);
     };
     let error = Error::new(Code::Incomplete, "the process that ran it ended")

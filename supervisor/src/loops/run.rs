@@ -12,7 +12,7 @@ use super::{Loop, Phase, Runner, Running, Term, Verdict};
 use crate::delivery::Assignment;
 use crate::session::{Session, Settings};
 use crate::swarm::Work;
-use crate::turns::{Live, Setup, Terms};
+use crate::turns::{Ended, Live, Opening, Setup, Terms};
 
 /// How a run that came to its end went.
 pub struct Ending {
@@ -100,28 +100,28 @@ impl Runner {
         });
         let mut setup = it.setup(&session, settings, environment.into())?;
         setup.edit_unless_told_otherwise();
-        if !is_resumed {
-            store.create(&session)?;
-        }
-        let session =
-            store.open_turn(&session.id, setup.settings.clone(), !it.spec.denies_requests)?;
+        let opening =
+            Opening::Now { is_new: !is_resumed, prompt: None, may_ask: !it.spec.denies_requests };
         let terms = Terms {
             budget: Some(it.daily_budget(os::now())),
             leaves_to_ask: true,
             ..supervisor.terms(Arc::new(()))
         };
-        let live = supervisor.take_session(session, setup, terms);
-        // Whoever stopped the loop a moment ago found no session to cancel.
-        if store.find_loop(&it.id).is_ok_and(|it| it.state == Phase::Stopped) {
-            live.stop.because(cancelled());
-        }
-        let done = live.run_turn(work(&live, it, running, worktree.as_deref(), is_resumed)).await;
-        let ending = done.unwrap_or_else(|error| {
+        let worktree = worktree.as_deref();
+        let turn = supervisor.run_turn(session, setup, opening, terms, |live| async move {
+            // Whoever stopped the loop a moment ago found no session to cancel.
+            if store.find_loop(&it.id).is_ok_and(|it| it.state == Phase::Stopped) {
+                return Err(cancelled());
+            }
+            work(&live, it, running, worktree, is_resumed).await
+        });
+        let Ended { outcome, was_waiting_for_lock } = turn.await?;
+        let ending = outcome.unwrap_or_else(|error| {
             let verdict = match error.code {
                 Code::Unanswered => Verdict::Asked,
                 Code::Cancelled | Code::Inactive => Verdict::Interrupted,
                 Code::Timeout | Code::Held => Verdict::Parked,
-                Code::Budget if live.was_waiting_for_lock() => Verdict::Parked,
+                Code::Budget if was_waiting_for_lock => Verdict::Parked,
                 _ => Verdict::Failed,
             };
             Ending::of(verdict, Some(error))
@@ -149,7 +149,7 @@ async fn work(
                     Some(command) => Some(live.command("context", command).await?),
                     None => None,
                 };
-                live.say(&briefing(it, objective, running, context))?;
+                live.say(&briefing(it, objective, running, context)).await?;
             }
             live.respond().await?;
         }

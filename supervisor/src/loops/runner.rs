@@ -17,10 +17,13 @@ use mflow_platform::os;
 use mflow_platform::sandbox::Order;
 use mflow_protocol::{Code, Error, Result};
 
+use tracing::Instrument;
+
 use super::record::{close, close_if_abandoned};
 use super::run::Ending;
 use super::{Loop, Occasion, Phase, Run, Verdict};
 use crate::config::UserConfig;
+use crate::session::Store;
 use crate::turns::{Supervisor, to_the_end};
 
 /// Daemons hold this shared.
@@ -71,8 +74,14 @@ impl Runner {
     }
 
     pub fn for_handed_loops(supervisor: Arc<Supervisor>) -> Self {
-        let (environments, tell) =
-            (Environments::Handed(DashMap::new()), Box::new(|_: News<'_>| {}));
+        let (environments, tell) = (
+            Environments::Handed(DashMap::new()),
+            Box::new(|news: News<'_>| {
+                if let News::Trouble(error) = news {
+                    tracing::warn!(%error, "a loop is in trouble");
+                }
+            }),
+        );
         Self {
             supervisor,
             environments,
@@ -151,15 +160,21 @@ impl Runner {
         let (supervisor, Some(environment)) = (&self.supervisor, self.environment(it)) else {
             return Ok(None);
         };
-        let (it, running) = supervisor.store.update_loop(&it.id, |_, it| {
-            let now = os::now();
-            Ok((supervisor.stop.cause().is_none() && it.is_due(now, occasion))
-                .then(|| it.begin(now, os::own_process()).clone()))
-        })?;
+        let (id, stop) = (it.id.clone(), supervisor.stop.clone());
+        let begin = move |store: &Store| {
+            let runner = store.runners.enlist()?;
+            store.update_loop(&id, |_, it| {
+                let now = os::now();
+                Ok((stop.cause().is_none() && it.is_due(now, occasion))
+                    .then(|| it.begin(now, runner).clone()))
+            })
+        };
+        let (it, running) = supervisor.write(begin).await?;
         let Some(running) = running else { return Ok(None) };
         supervisor.post(it.state.event(), it.event_data());
         (self.tell)(News::Began(&it));
-        let performed = self.perform(&it, &running, (*environment).clone()).await;
+        let span = tracing::info_span!("run", of = %it.id, number = running.number);
+        let performed = self.perform(&it, &running, (*environment).clone()).instrument(span).await;
         let ending = performed.unwrap_or_else(|error| Ending::of(Verdict::Failed, Some(error)));
         let has_landed =
             matches!(ending.verdict, Verdict::Succeeded | Verdict::GoalMet) && !self.report_only;
@@ -228,17 +243,22 @@ impl Runner {
         let (store, now) = (&self.supervisor.store, os::now());
         let mut due = Vec::new();
         for mut it in store.restless_loops(now)?.into_iter().flatten() {
-            if let Some((closed, run)) = close_if_abandoned(store, &it)? {
+            let (store, stale) = (Arc::clone(store), it.clone());
+            if it.is_abandoned(&store)
+                && let Some((closed, run)) =
+                    to_the_end(move || close_if_abandoned(&store, &stale)).await?
+            {
                 self.announce(&closed, &run).await;
                 it = closed;
             }
             if it.scheduled.is_some_and(|(_, then)| then > now) {
-                it = store
-                    .update_loop(&it.id, |_, it| {
+                let follow = move |store: &Store| {
+                    store.update_loop(&it.id, |_, it| {
                         it.follow_clock(os::now());
                         Ok(())
-                    })?
-                    .0;
+                    })
+                };
+                it = self.supervisor.write(follow).await?.0;
             }
             due.extend(it.is_due(now, Occasion::Clock).then_some(it));
         }
@@ -273,6 +293,7 @@ impl Runner {
                 supervisor.loops_changed.notify_waiters();
             }
             let wake = supervisor.store.next_wake(now).ok().flatten();
+            let sleep = wake.map_or(LONGEST_SLEEP, |wake| wake.since(os::now()).min(LONGEST_SLEEP));
             tokio::select! {
                 _ = supervisor.stop.wait() => break,
                 Some((ran, id)) = runs.next() => {
@@ -284,7 +305,7 @@ impl Runner {
                     taken.remove(&id);
                 }
                 () = changed => {}
-                () = tokio::time::sleep(wake.map_or(LONGEST_SLEEP, |wake| wake.since(os::now()).min(LONGEST_SLEEP))) => {}
+                () = tokio::time::sleep(sleep) => {}
             }
         }
         runs.count().await;

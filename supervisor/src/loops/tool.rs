@@ -47,11 +47,11 @@ impl Tool for DraftLoop {
     }
 
     async fn run(&self, _: &AgentTurn, arguments: Arguments) -> Result<String> {
-        draft(&self.0, arguments)
+        draft(&self.0, arguments).await
     }
 }
 
-fn draft(live: &Live, asked: Arguments) -> Result<String> {
+async fn draft(live: &Live, asked: Arguments) -> Result<String> {
     let Arguments { name, objective, every, cron, check, max_turns, allow_edits } = asked;
     let (policy, own) = (live.setup.policy, &live.setup.settings);
     if allow_edits == Some(true) && !policy.may_write() {
@@ -74,7 +74,7 @@ fn draft(live: &Live, asked: Arguments) -> Result<String> {
         ..Draft::default()
     };
     let it = Loop::draft(name, live.setup.worktree.root(), draft.finish()?);
-    live.supervisor.store.add_loop(&it)?;
+    let it = live.supervisor.write(move |store| store.add_loop(&it).map(|_| it)).await?;
     live.supervisor.post(it.state.event(), it.event_data());
     Ok(format!(
         "Drafted. It does nothing until the user has looked at it with `mflow loops show {0}` and run `mflow loops activate {0}`.",

@@ -1,5 +1,6 @@
 //! The sessions' database, which any number of processes use at once.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use mflow_agent::conversation::{Ending, Part};
@@ -13,52 +14,68 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row, TransactionBehavior};
 
 use super::{Entry, Record, Session, Settings, State, Turn};
+use crate::runners::Runners;
 
 const FILE: &str = "sessions.sqlite";
 const FORMATS: Formats =
     Formats { name: "the store of sessions", steps: &[include_str!("formats/1.sql")], failure };
 
-pub struct Store(Mutex<Connection>);
+pub struct Store {
+    db: Mutex<Connection>,
+    /// For reading while `db` is taken, perhaps by a thread that waits for another process's write.
+    spare: Mutex<Option<Connection>>,
+    /// Absent for one in memory.
+    path: Option<PathBuf>,
+    pub(crate) runners: Runners,
+}
 
 /// The database, inside one transaction or for one query.
 pub struct Db<'a>(&'a Connection);
 
+fn connect(path: Option<&Path>) -> Result<Connection> {
+    let db = path.map_or_else(Connection::open_in_memory, Connection::open).map_err(failure)?;
+    db.busy_timeout(limits::PATIENCE).map_err(failure)?;
+    db.set_prepared_statement_cache_capacity(32);
+    // A checkpoint waits for the disk, and every command would pay for one.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failure)?;
+    Ok(db)
+}
+
 impl Store {
     /// With no state folder there are no sessions, and none is made.
     pub fn open(state: &StateDir) -> Result<Self> {
-        if !state.path().is_dir() {
-            return Self::prepare(Connection::open_in_memory().map_err(failure)?, None);
+        let path = state.path().is_dir().then(|| state.file(FILE));
+        let db = connect(path.as_deref())?;
+        if !FORMATS.missing(&db)?.is_empty() {
+            // SQLite doesn't wait for a rival while it changes the journal's mode.
+            let mut lock = path.as_ref().map(|_| open_lock(state, "sessions.lock")).transpose()?;
+            let _turn = lock.as_mut().map(fd_lock::RwLock::write);
+            FORMATS.upgrade(&db, "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL")?;
         }
-        Self::prepare(Connection::open(state.file(FILE)).map_err(failure)?, Some(state))
+        let pragmas = "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608";
+        db.execute_batch(pragmas).map_err(failure)?;
+        Ok(Self { db: db.into(), spare: Mutex::default(), path, runners: Runners::new(state) })
     }
 
     pub fn exists(state: &StateDir) -> bool {
         state.file(FILE).exists()
     }
 
-    fn prepare(db: Connection, state: Option<&StateDir>) -> Result<Self> {
-        db.busy_timeout(limits::PATIENCE).map_err(failure)?;
-        db.set_prepared_statement_cache_capacity(32);
-        // A checkpoint waits for the disk, and every command would pay for one.
-        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failure)?;
-        if !FORMATS.missing(&db)?.is_empty() {
-            // SQLite doesn't wait for a rival while it changes the journal's mode.
-            let mut lock = state.map(|state| open_lock(state, "sessions.lock")).transpose()?;
-            let _turn = lock.as_mut().map(fd_lock::RwLock::write);
-            FORMATS.upgrade(&db, "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL")?;
-        }
-        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608")
-            .map_err(failure)?;
-        Ok(Self(Mutex::new(db)))
-    }
-
+    /// It never waits for a writer.
     pub fn read<T>(&self, work: impl FnOnce(&Db<'_>) -> Result<T>) -> Result<T> {
-        work(&Db(&self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+        let path = match (self.db.try_lock(), &self.path) {
+            (Ok(db), _) => return work(&Db(&db)),
+            (Err(_), Some(path)) => path,
+            (Err(_), None) => return self.write(work),
+        };
+        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let db = spare.take().map_or_else(|| connect(Some(path)), Ok)?;
+        work(&Db(spare.insert(db)))
     }
 
     /// All of `work` or none of it, with no other writer meanwhile.
     pub fn write<T>(&self, work: impl FnOnce(&Db<'_>) -> Result<T>) -> Result<T> {
-        let mut db = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut db = self.db.lock().unwrap_or_else(PoisonError::into_inner);
         let transaction =
             db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
         let done = work(&Db(&transaction))?;
@@ -76,7 +93,7 @@ impl Store {
 
     pub(super) fn checked(&self, session: Session) -> Result<Session> {
         let is_abandoned = |session: &Session| {
-            session.turn.as_ref().is_some_and(|turn| !os::is_running(turn.runner))
+            session.turn.as_ref().is_some_and(|turn| !self.runners.is_alive(turn.runner))
         };
         if !is_abandoned(&session) {
             return Ok(session);
@@ -111,14 +128,21 @@ impl Store {
         })
     }
 
-    /// Makes this process the session's runner, unless it has one.
-    pub fn open_turn(&self, id: &str, settings: Settings, may_ask: bool) -> Result<Session> {
+    /// Makes this process the session's runner, unless it has one. `message` is the turn's first.
+    pub fn open_turn(
+        &self,
+        id: &str,
+        settings: Settings,
+        may_ask: bool,
+        message: Option<Entry>,
+    ) -> Result<Session> {
+        let runner = self.runners.enlist()?;
         self.update(&self.session(id)?.id, |db, session| {
             session.check_not_busy()?;
             (session.settings.harness, session.archived) = (settings.harness, false);
             session.settings.model.clone_from(&settings.model);
             session.turn = Some(Turn {
-                runner: os::own_process(),
+                runner,
                 settings,
                 may_ask,
                 is_cancelling: false,
@@ -127,6 +151,10 @@ impl Store {
             });
             session.turn_start = db.last_position()?;
             db.append(session, Entry::State { state: State::Queued, detail: None, error: None })?;
+            if let Some(message) = message {
+                db.close_calls(session)?;
+                db.append(session, message)?;
+            }
             Ok(session.clone())
         })
     }
@@ -235,7 +263,8 @@ impl Db<'_> {
     pub fn close_calls(&self, session: &mut Session) -> Result<Vec<Record>> {
         const OUTPUT: &str = "This call was interrupted. It may or may not have taken effect; check before you repeat it.";
         let mut open: Vec<(String, String)> = Vec::new();
-        let sql = "SELECT position - 1 FROM entries WHERE session = ? AND json ->> 'event' = 'message.assistant' ORDER BY position DESC LIMIT 1";
+        let sql = "SELECT position - 1 FROM entries WHERE session = ?
+            AND json ->> 'event' = 'message.assistant' ORDER BY position DESC LIMIT 1";
         let last_reply: Option<u64> = self.rows(sql, [&session.id], |row| row.get(0))?.pop();
         for record in
             self.records(&session.id, last_reply.unwrap_or(u64::MAX).min(session.turn_start), None)?

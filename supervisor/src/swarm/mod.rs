@@ -94,7 +94,7 @@ pub async fn run(
         supervisor.worktrees()?.target(None)?;
     }
     let (store, limits) = (&supervisor.store, options.settings.limits);
-    let record = Record::open(store, &supervisor.worktree.root(), plan, options.is_fresh)?;
+    let record = Record::open(supervisor, plan, options.is_fresh).await?;
     let earlier =
         plan.tasks.iter().map(|task| record.report(store, task)).collect::<Result<Vec<_>>>()?;
     let budget = Budget::new(limits, None);
@@ -125,7 +125,8 @@ pub async fn run(
     supervisor.stop.within(limits.max_time, each.collect::<FuturesUnordered<_>>().count()).await;
 
     let reports: Vec<_> = swarm.reports.into_iter().filter_map(OnceLock::into_inner).collect();
-    swarm.record.close(store, reports.iter().all(|report| report.state == Outcome::Completed))?;
+    let is_complete = reports.iter().all(|report| report.state == Outcome::Completed);
+    swarm.record.close(supervisor, is_complete).await?;
     supervisor.settle().await;
     Ok((swarm.record.id, reports))
 }
@@ -151,8 +152,10 @@ impl Swarm<'_> {
             report.error = done.err();
         }
         // It is on record as complete before its worktree goes, or a crash would have it done again.
-        let kept =
-            self.save(&report).and(self.tidy(&mut report).await).and_then(|()| self.save(&report));
+        let kept = match self.save(&report).await.and(self.tidy(&mut report).await) {
+            Ok(()) => self.save(&report).await,
+            failed => failed,
+        };
         report.error = report.error.or(kept.err());
         self.announce(&report);
         let succeeded = report.state == Outcome::Completed;
@@ -177,8 +180,8 @@ impl Swarm<'_> {
             .hint("run the swarm again once that is mended")
     }
 
-    fn save(&self, report: &Report) -> Result<()> {
-        self.record.save(&self.supervisor.store, report)
+    async fn save(&self, report: &Report) -> Result<()> {
+        self.record.save(self.supervisor, report).await
     }
 
     fn announce(&self, report: &Report) {

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use mflow_agent::new_id;
 use mflow_platform::os::{self, Process};
 use mflow_protocol::text::some_of;
-use mflow_protocol::{Code, Error, EventKind, Result, Root, named};
+use mflow_protocol::{Code, Error, EventKind, Result, Timestamp, limits, named};
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, Task};
-use crate::session::{Store, Summary};
+use crate::session::{Db, Store, Summary};
+use crate::turns::Supervisor;
 
 const KIND: &str = "swarm";
 
@@ -78,6 +79,8 @@ struct Stored {
     name: String,
     tasks: usize,
     runner: Option<Process>,
+    /// When it was first found not to be running.
+    idle_since: Option<Timestamp>,
 }
 
 /// How far an unfinished swarm has come.
@@ -96,7 +99,7 @@ impl Store {
             state: Outcome,
         }
         self.read(|db| {
-            let progress = |Stored { id, name, tasks, runner }| {
+            let progress = |Stored { id, name, tasks, runner, .. }| {
                 let mut counts = BTreeMap::new();
                 for task in
                     db.documents::<Standing>(&id)?.into_iter().filter_map(|(_, task)| task.ok())
@@ -104,7 +107,7 @@ impl Store {
                     *counts.entry(task.state).or_default() += 1;
                 }
                 Ok(Progress {
-                    is_running: runner.is_some_and(os::is_running),
+                    is_running: runner.is_some_and(|runner| self.runners.is_alive(runner)),
                     id,
                     name,
                     tasks,
@@ -130,12 +133,26 @@ pub struct Record {
 
 impl Record {
     /// The unfinished swarm of this plan and worktree, or else a new one.
-    pub fn open(store: &Store, root: &Root, plan: &Plan, is_fresh: bool) -> Result<Self> {
-        let key = format!("{} in {root}", plan.key);
+    pub async fn open(supervisor: &Supervisor, plan: &Plan, is_fresh: bool) -> Result<Self> {
+        let key = format!("{} in {}", plan.key, supervisor.worktree.root());
+        let (name, tasks) = (some_of(plan.tasks.iter().map(|task| &task.id)), plan.tasks.len());
+        supervisor.write(move |store| Self::take(store, key, name, tasks, is_fresh)).await
+    }
+
+    fn take(
+        store: &Store,
+        key: String,
+        name: String,
+        tasks: usize,
+        is_fresh: bool,
+    ) -> Result<Self> {
+        let runner = Some(store.runners.enlist()?);
         store.write(|db| {
             let earlier: Option<Stored> = db.document(KIND, &key)?;
-            if let Some(runner) =
-                earlier.as_ref().and_then(|it| it.runner).filter(|runner| os::is_running(*runner))
+            if let Some(runner) = earlier
+                .as_ref()
+                .and_then(|it| it.runner)
+                .filter(|runner| store.runners.is_alive(*runner))
             {
                 return Err(Error::new(
                     Code::Held,
@@ -147,14 +164,9 @@ impl Record {
             let earlier = earlier.filter(|_| !is_fresh);
             let had_crashed = earlier.as_ref().is_some_and(|it| it.runner.is_some());
             let id = earlier.map_or_else(|| new_id("swm"), |it| it.id);
-            let name = some_of(plan.tasks.iter().map(|task| &task.id));
-            let stored = Stored {
-                id: id.clone(),
-                name,
-                tasks: plan.tasks.len(),
-                runner: Some(os::own_process()),
-            };
+            let stored = Stored { id: id.clone(), name, tasks, runner, idle_since: None };
             db.put(KIND, &key, &stored)?;
+            forget_given_up(store, db, os::now())?;
             Ok(Self { id, had_crashed, key: key.clone(), stored })
         })
     }
@@ -164,15 +176,72 @@ impl Record {
         Ok(report.filter(|report| report.definition == Report::new(task).definition))
     }
 
-    pub fn save(&self, store: &Store, report: &Report) -> Result<()> {
-        store.write(|db| db.put(&self.id, &report.id, report))
+    pub async fn save(&self, supervisor: &Supervisor, report: &Report) -> Result<()> {
+        let (id, report) = (self.id.clone(), report.clone());
+        supervisor.write(move |store| store.write(|db| db.put(&id, &report.id, &report))).await
     }
 
     /// A swarm that is complete is forgotten, so the same plan then runs anew.
-    pub fn close(&self, store: &Store, is_complete: bool) -> Result<()> {
-        store.write(|db| match is_complete {
-            true => db.forget(KIND, Some(&self.key)).and_then(|()| db.forget(&self.id, None)),
-            false => db.put(KIND, &self.key, &Stored { runner: None, ..self.stored.clone() }),
-        })
+    pub async fn close(&self, supervisor: &Supervisor, is_complete: bool) -> Result<()> {
+        let stored = Stored { runner: None, idle_since: Some(os::now()), ..self.stored.clone() };
+        let key = self.key.clone();
+        let close = move |db: &Db<'_>| match is_complete {
+            true => forget(db, &key, &stored),
+            false => db.put(KIND, &key, &stored),
+        };
+        supervisor.write(move |store| store.write(close)).await
+    }
+}
+
+fn forget(db: &Db<'_>, key: &str, swarm: &Stored) -> Result<()> {
+    db.forget(KIND, Some(key)).and_then(|()| db.forget(&swarm.id, None))
+}
+
+/// Forgets the unfinished swarms that nobody has run for long. Their sessions and worktrees stay.
+fn forget_given_up(store: &Store, db: &Db<'_>, now: Timestamp) -> Result<()> {
+    for (key, swarm) in db.documents::<Stored>(KIND)? {
+        match swarm {
+            Ok(swarm) if swarm.runner.is_some_and(|runner| store.runners.is_alive(runner)) => {}
+            Ok(swarm @ Stored { idle_since: None, .. }) => {
+                db.put(KIND, &key, &Stored { idle_since: Some(now), ..swarm })?
+            }
+            Ok(swarm) if swarm.idle_since < Some(now - limits::UNFINISHED_SWARM) => {
+                forget(db, &key, &swarm)?
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use mflow_client::worktree::Worktree;
+
+    use super::*;
+
+    #[test]
+    fn an_unfinished_swarm_is_forgotten_a_month_after_it_last_ran_and_never_while_it_runs() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = Worktree::at(folder.path()).state;
+        state.create().unwrap();
+        let store = Store::open(&state).unwrap();
+        Record::take(&store, "running".into(), "running".into(), 1, false).unwrap();
+        let crashed = Stored {
+            id: "swm".into(),
+            name: "crashed".into(),
+            tasks: 1,
+            runner: None,
+            idle_since: None,
+        };
+        store.write(|db| db.put(KIND, "crashed", &crashed)).unwrap();
+
+        let left_after = |days: u64| {
+            let now = os::now() + std::time::Duration::from_secs(days * 86_400);
+            store.write(|db| forget_given_up(&store, db, now)).unwrap();
+            store.swarms().unwrap().into_iter().map(|it| it.name).collect::<Vec<_>>()
+        };
+        assert_eq!([left_after(0), left_after(29)], [["crashed", "running"]; 2]);
+        assert_eq!(left_after(31), ["running"]);
     }
 }

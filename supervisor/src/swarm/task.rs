@@ -7,12 +7,12 @@ use mflow_agent::Clip;
 use mflow_client::{Choice, CommitRequest};
 use mflow_platform::os;
 use mflow_protocol::text::{self, headline};
-use mflow_protocol::{Caller, Code, Error, Result, Root, Selection, Unsure};
+use mflow_protocol::{Caller, Result, Root, Selection, Unsure};
 
 use super::{Outcome, Report, Swarm, Task, Work};
 use crate::delivery::Assignment;
 use crate::session::Session;
-use crate::turns::{Live, Setup, Terms, Ticket, to_the_end};
+use crate::turns::{Live, Opening, Setup, Terms, Ticket, to_the_end};
 
 /// How much of a task's last words those that need it are told.
 const SUMMARY_BYTES: usize = 8 * 1024;
@@ -44,25 +44,23 @@ impl Swarm<'_> {
         let mut setup = Setup::new(&session, settings, Arc::clone(&self.options.environment))?;
         setup.edit_unless_told_otherwise();
         if !is_resumed {
-            store.create(&session)?;
+            let new = session.clone();
+            supervisor.write(move |store| store.create(&new)).await?;
         }
         report.session = Some(session.id.clone());
-        self.save(report)?;
+        self.save(report).await?;
         self.announce(report);
 
-        let session = store.open_turn(&session.id, setup.settings.clone(), self.options.may_ask)?;
+        let opening = Opening::Now { is_new: false, prompt: None, may_ask: self.options.may_ask };
         let terms = Terms {
-            listener: Arc::clone(&self.listener) as _,
-            ticket: Arc::clone(ticket),
             budget: Some(Arc::clone(&self.budget)),
-            stop: supervisor.stop.clone(),
-            leaves_to_ask: false,
-            stays: false,
+            ..supervisor.terms_with(Arc::clone(&self.listener) as _, Arc::clone(ticket))
         };
-        let live = supervisor.take_session(session, setup, terms);
-        let done = live.run_turn(self.work(&live, task, is_resumed, report)).await;
+        let progress = &mut *report;
+        let work = |live| async move { self.work(&live, task, is_resumed, progress).await };
+        let done = supervisor.run_turn(session.clone(), setup, opening, terms, work).await?.outcome;
         let printed = std::mem::take(&mut report.summary.text);
-        report.summary = store.summary(&live.session, 0)?;
+        report.summary = store.summary(&session, 0)?;
         report.summary.text = Clip::of(
             if matches!(task.work, Work::Command(_)) { &printed } else { &report.summary.text },
             SUMMARY_BYTES,
@@ -84,7 +82,7 @@ impl Swarm<'_> {
             .trim_start_matches('-')
             .to_owned();
         report.worktree = Some(name.clone());
-        self.save(report)?;
+        self.save(report).await?;
         let (root, is_new) = self
             .supervisor
             .worktree_named(name, &self.supervisor.worktree.root(), None, &self.options.environment)
@@ -110,7 +108,7 @@ impl Swarm<'_> {
         if !report.has_worked {
             match &task.work {
                 Work::Prompt(prompt) => {
-                    live.say(&self.briefing(task, prompt, is_resumed))?;
+                    live.say(&self.briefing(task, prompt, is_resumed)).await?;
                     live.respond().await?;
                 }
                 Work::Command(command) => {
@@ -122,7 +120,7 @@ impl Swarm<'_> {
                 }
             }
             report.has_worked = true;
-            self.save(report)?;
+            self.save(report).await?;
         }
         let (Work::Prompt(what) | Work::Command(what)) = &task.work;
         let message = format!("{}: {}", task.id, headline(what));
@@ -189,16 +187,11 @@ async fn commit(live: &Arc<Live>, message: String, unsure: Option<Unsure>) -> Re
     live.supervisor.settle().await;
     let selection =
         Selection { agent: Some(session.author()), ..Selection::all(session.worktree.clone()) };
-    let choice = Choice { selection, unsure };
-    let explain = |error: Error| match error.code {
-        Code::Refused if error.hint.contains("--unsure") => error.hint(
-            "say whose each is with `mflow assign N --to AGENT`, or give the task \
-                `unsure = \"take\"` or `\"leave\"`; then run the swarm again",
-        ),
-        _ => error,
-    };
+    let how_to_decide = "say whose each is with `mflow assign N --to AGENT`, or give the task \
+        `unsure = \"take\"` or `\"leave\"`; then run the swarm again";
+    let choice = Choice { how_to_decide, ..Choice::new(selection, unsure) };
     to_the_end(move || {
-        if client.has_uncommitted(&choice).map_err(explain)? {
+        if client.has_uncommitted(&choice)? {
             let caller = Caller::Named(session.agent);
             let (inside, runs_hooks, together) = (Vec::new(), true, false);
             client.commit(CommitRequest {

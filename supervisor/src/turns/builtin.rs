@@ -41,7 +41,7 @@ impl Live {
     }
 
     /// Summarises the conversation now.
-    pub async fn compact(self: &Arc<Self>) -> Result<()> {
+    pub async fn compact(self: Arc<Self>) -> Result<()> {
         mflow_agent::compact(&self.agent_turn()?).await
     }
 
@@ -59,10 +59,11 @@ impl Live {
         let title =
             mflow_agent::suggest_title(&self.agent_turn()?, &models.named(model)?, &request)
                 .await?;
-        store.update(id, |_, session| {
+        self.update(move |_, session| {
             session.title = title.as_deref().map(headline).or(session.title.take());
             Ok(())
         })
+        .await
     }
 
     pub(super) fn latest_message(&self) -> Result<String> {
@@ -75,26 +76,28 @@ impl Live {
     }
 }
 
+#[async_trait]
 impl Keepers for Live {
-    fn record_keeper(&self, pid: u32) -> Result<()> {
-        self.supervisor.store.update(&self.session.id, |_, session| {
+    async fn record_keeper(&self, pid: u32) -> Result<()> {
+        self.update(move |_, session| {
             if let Some(turn) = &mut session.turn {
                 turn.keepers.retain(|keeper| os::is_running(*keeper));
                 turn.keepers.extend(os::process(pid).map(|info| info.process));
             }
             Ok(())
         })
+        .await
     }
 
-    fn limit_writes_under(&self, pid: u32) -> Result<()> {
-        self.take_charge(Some(pid))
+    async fn limit_writes_under(&self, pid: u32) -> Result<()> {
+        self.take_charge(Some(pid)).await
     }
 }
 
 #[async_trait]
 impl Host for Live {
-    fn log(&self, event: Event) -> Result<()> {
-        self.log(event.into())
+    async fn log(self: Arc<Self>, event: Event) -> Result<()> {
+        Self::log(&self, event.into()).await
     }
 
     fn events_after(&self, position: u64) -> Result<Vec<(u64, Event)>> {
@@ -106,16 +109,16 @@ impl Host for Live {
         self.show(delta);
     }
 
-    fn set_retrying(&self, reason: Option<String>) -> Result<()> {
-        self.enter(if reason.is_some() { State::Retrying } else { State::Running }, reason)
+    async fn set_retrying(self: Arc<Self>, reason: Option<String>) -> Result<()> {
+        self.enter(if reason.is_some() { State::Retrying } else { State::Running }, reason).await
     }
 
     async fn await_slot(&self) -> Result<()> {
         self.await_slot().await
     }
 
-    async fn permit(&self, deed: Deed, action: String, preview: String) -> Result<()> {
-        self.permit(deed, action, preview).await
+    async fn permit(self: Arc<Self>, deed: Deed, action: String, preview: String) -> Result<()> {
+        Self::permit(&self, deed, action, preview).await
     }
 
     async fn recover_from_deadlock(self: Arc<Self>) -> Result<bool> {

@@ -35,7 +35,8 @@ impl Live {
             call: call.clone(),
             tool: tool.clone(),
             subject: headline(command),
-        })?;
+        })
+        .await?;
         let mut ran = self.workspace.run(Arc::clone(self) as _, command, reach, None).await;
         if ran.is_err() && self.regroup_after_deadlock().await? {
             ran = self.workspace.run(Arc::clone(self) as _, command, reach, None).await;
@@ -43,7 +44,7 @@ impl Live {
         let Ran { mut output, status } = ran?;
         self.setup.secrets.redact(&mut output);
         let ending = if status == Some(0) { Ending::Done } else { Ending::Failed };
-        self.log(Entry::ToolFinished { call, tool, ending, output: output.clone() })?;
+        self.log(Entry::ToolFinished { call, tool, ending, output: output.clone() }).await?;
         Ok((output, status.unwrap_or(1)))
     }
 

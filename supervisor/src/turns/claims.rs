@@ -1,12 +1,12 @@
 //! The claims that a session holds while it runs, and its way out of a time-out or a deadlock.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use mflow_client::new_id;
 use mflow_protocol::{
-    Agent, Caller, Charge, Code, LeaseInfo, LeaseKind, LockRequest, Place, Request, Result, limits,
+    Agent, Caller, Charge, Code, FromReply, LeaseInfo, LeaseKind, LockRequest, Place, Request,
+    Result, limits,
 };
 
 use super::{Live, Setup};
@@ -39,31 +39,30 @@ impl Claims {
 }
 
 impl Live {
+    /// Asks the coordinator. A stop returns at once, and the end of the turn waits for the answer.
+    pub(crate) async fn ask<T: FromReply + Send + 'static>(&self, request: Request) -> Result<T> {
+        let mut client = self.supervisor.async_client();
+        self.workspace.in_background(async move { client.ask(&request).await }).await?
+    }
+
     /// Tells the coordinator what holds for those who work for this session, such as the harness under `pid`.
-    pub fn take_charge(&self, pid: Option<u32>) -> Result<()> {
-        let is_holder = self.workspace.agent.id == self.claims.holder.id;
-        let charge = Charge { read_only: !self.setup.policy.may_write(), pid, claims: Vec::new() };
-        if is_holder {
-            self.declare_claims(pid)
-        } else {
-            self.declare(&self.workspace.agent, charge)
+    pub async fn take_charge(&self, pid: Option<u32>) -> Result<()> {
+        if self.workspace.agent.id == self.claims.holder.id {
+            return self.declare_claims(pid).await;
         }
+        let charge = Charge { read_only: !self.setup.policy.may_write(), pid, claims: Vec::new() };
+        self.declare(&self.workspace.agent, charge).await
     }
 
-    fn declare_claims(&self, pid: Option<u32>) -> Result<()> {
+    async fn declare_claims(&self, pid: Option<u32>) -> Result<()> {
         let claims = self.claims.held().iter().map(|(lease, _)| lease.id).collect();
-        self.declare(
-            &self.claims.holder,
-            Charge { claims, read_only: self.claims.is_read_only, pid },
-        )
+        let charge = Charge { claims, read_only: self.claims.is_read_only, pid };
+        self.declare(&self.claims.holder, charge).await
     }
 
-    fn declare(&self, agent: &Agent, charge: Charge) -> Result<()> {
-        self.supervisor.client().ask(&Request::TakeCharge {
-            agent: agent.clone(),
-            root: self.setup.worktree.root(),
-            charge,
-        })
+    async fn declare(&self, agent: &Agent, charge: Charge) -> Result<()> {
+        let (agent, root) = (agent.clone(), self.setup.worktree.root());
+        self.ask(Request::TakeCharge { agent, root, charge }).await
     }
 
     /// Waits for `places`, and keeps them until the turn ends. If that wait would be a deadlock, the
@@ -73,11 +72,10 @@ impl Live {
             return Ok(());
         }
         let _turn = self.claims.turn.lock().await;
-        self.blocking(move |live| match live.take(places.clone()) {
-            Err(error) if error.code == Code::Deadlock => live.retake_with(places),
-            taken => taken,
-        })
-        .await??;
+        match self.take(places.clone()).await {
+            Err(error) if error.code == Code::Deadlock => self.retake_with(places).await?,
+            taken => taken?,
+        }
         self.supervisor.bus.settle().await;
         self.await_slot().await
     }
@@ -98,58 +96,46 @@ impl Live {
             local: true,
             ..self.request(LeaseKind::Lock, Vec::new(), WHILE_IT_RUNS)
         };
-        let place = self.blocking(|live| live.supervisor.client().lock(request)).await??;
+        let place = self.ask(Request::Lock(request)).await?;
         self.supervisor.bus.settle().await;
         // Everyone behind it waits while it waits for a slot, but the scheduler serves it first.
         self.await_slot().await.map(|()| place)
     }
 
-    pub async fn release_claims(self: &Arc<Self>) -> Result<()> {
-        self.blocking(|live| live.give_up_claims().map(drop)).await?
-    }
-
-    fn give_up_claims(&self) -> Result<Vec<Place>> {
+    /// Returns what they were for.
+    pub async fn release_claims(&self) -> Result<Vec<Place>> {
         let (leases, places): (Vec<_>, Vec<_>) =
             std::mem::take(&mut *self.claims.held()).into_iter().unzip();
-        leases.iter().try_for_each(|lease| match self.supervisor.client().drop_lease(lease) {
-            Err(error) if error.code == Code::NotHeld => Ok(()),
-            dropped => dropped,
-        })?;
+        for LeaseInfo { id, token, .. } in leases {
+            match self.ask(Request::Release { id, token: token.unwrap_or_default() }).await {
+                Err(error) if error.code != Code::NotHeld => return Err(error),
+                Ok(()) | Err(_) => {}
+            }
+        }
         Ok(places.concat())
     }
 
-    fn take(&self, places: Vec<Place>) -> Result<()> {
-        let lease = self.supervisor.client().lock(self.request(
-            LeaseKind::Claim,
-            places.clone(),
-            limits::PARKING,
-        ))?;
+    async fn take(&self, places: Vec<Place>) -> Result<()> {
+        let request = self.request(LeaseKind::Claim, places.clone(), limits::PARKING);
+        let lease = self.ask(Request::Lock(request)).await?;
         self.claims.held().push((lease, places));
-        self.declare_claims(None)
+        self.declare_claims(None).await
     }
 
-    fn retake_with(&self, mut places: Vec<Place>) -> Result<()> {
-        places.extend(self.give_up_claims()?);
-        self.notice("it gave up its claims to end a deadlock, and waits to take them together with what it needs")?;
-        self.take(places)
+    async fn retake_with(self: &Arc<Self>, mut places: Vec<Place>) -> Result<()> {
+        const WHY: &str = "it gave up its claims to end a deadlock, and waits to take them together with what it needs";
+        places.extend(self.release_claims().await?);
+        self.notice(WHY).await?;
+        self.take(places).await
     }
 
     /// The files that it gave up waiting for, as far as the coordinator has said by now.
     pub(super) async fn take_denied(&self) -> (Vec<Place>, bool) {
         self.supervisor.bus.settle().await;
-        let mut status = self.status();
-        let worktree = &self.setup.worktree;
-        // A lease may also be for something like git's index, whose label is prose.
-        let is_file =
-            |label: &&String| !label.contains([' ', '`']) || worktree.top.join(label).exists();
-        let places = status
-            .denied
-            .iter()
-            .filter(is_file)
-            .filter_map(|label| worktree.own(&worktree.top, Path::new(label)).ok())
-            .collect();
-        status.denied.clear();
-        (places, std::mem::take(&mut status.was_deadlocked))
+        let (mut status, worktree) = (self.status(), &self.setup.worktree);
+        let denied = std::mem::take(&mut status.denied).into_iter();
+        let places = denied.filter_map(|file| worktree.own(&worktree.top, &file.to_path()).ok());
+        (places.collect(), std::mem::take(&mut status.was_deadlocked))
     }
 
     /// Says whether the failed call was a deadlock's victim, and can now be made again.
@@ -159,6 +145,6 @@ impl Live {
         }
         let (places, true) = self.take_denied().await else { return Ok(false) };
         let _turn = self.claims.turn.lock().await;
-        self.blocking(move |live| live.retake_with(places)).await?.map(|()| true)
+        self.retake_with(places).await.map(|()| true)
     }
 }

@@ -10,7 +10,7 @@ use mflow_protocol::{
 };
 
 use super::{Follower, Setup};
-use crate::session::{Answer, Approval, Entry, Record, Session, Settings, State, Store};
+use crate::session::{Answer, Approval, Record, Session, Settings, State, Store};
 
 pub struct Control {
     pub store: std::sync::Arc<Store>,
@@ -30,22 +30,6 @@ impl Control {
 
     pub fn post(&self, kind: EventKind, data: EventData) -> Result<()> {
         self.client().ask::<EventId>(&Request::Post(vec![(kind, data)])).map(drop)
-    }
-
-    /// Logs the prompt, and makes this process the turn's runner.
-    pub fn open_turn(
-        &self,
-        session: &Session,
-        setup: &Setup,
-        prompt: &str,
-        may_ask: bool,
-    ) -> Result<Session> {
-        self.store.open_turn(&session.id, setup.settings.clone(), may_ask)?;
-        let message = setup.secrets.scrub(Entry::Message { text: prompt.to_owned() });
-        self.store.update(&session.id, |db, session| {
-            db.close_calls(session)?;
-            db.append(session, message).map(|_| session.clone())
-        })
     }
 
     /// Refuses a turn that couldn't start.

@@ -8,10 +8,12 @@ pub mod control;
 mod drivers;
 mod live;
 mod permit;
+mod scribe;
 mod setup;
 mod slots;
 mod status;
 mod task_tool;
+mod turn;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -21,7 +23,7 @@ use mflow_agent::provider::{Delta, Provider, Wire};
 use mflow_agent::tools::Registry;
 use mflow_agent::{Stop, cancelled};
 use mflow_client::worktree::Worktree;
-use mflow_client::{Client, Launcher};
+use mflow_client::{AsyncClient, Client, Launcher};
 use mflow_platform::os::{self, Signal};
 use mflow_protocol::{AgentId, Code, Error, Event, EventData, EventKind, Result};
 
@@ -29,13 +31,17 @@ use crate::session::{Record, Session, Store};
 use bus::Bus;
 pub use bus::Follower;
 pub use checks::Setback;
-pub use live::{Live, Terms};
+pub use live::Live;
+use scribe::Scribe;
 pub use setup::Setup;
 pub use slots::{Slots, Ticket};
 pub use task_tool::Delegate;
+pub use turn::{Ended, Opening, Terms};
 
 /// What a front end is shown while a session runs. It may be called from any thread.
 pub trait Listener: Send + Sync {
+    /// The records with which a turn was opened, if a prompt is among them.
+    fn opened(&self, _records: &[Record]) {}
     fn record(&self, _session: &Session, _record: &Record) {}
     fn delta(&self, _session: &Session, _delta: Delta<'_>) {}
 }
@@ -53,6 +59,7 @@ pub struct Supervisor {
     pub(crate) loops_changed: tokio::sync::Notify,
     launcher: Launcher,
     bus: Bus,
+    scribe: Scribe,
     /// By their own agent, and by those of the harnesses that they run.
     lives: DashMap<AgentId, Weak<Live>>,
 }
@@ -86,6 +93,7 @@ impl Supervisor {
                 loops_changed: Default::default(),
                 launcher,
                 bus,
+                scribe: Scribe::start(),
                 lives: DashMap::new(),
             }
         }))
@@ -93,6 +101,19 @@ impl Supervisor {
 
     pub fn client(&self) -> Client {
         Client::new(self.worktree.clone(), self.launcher.clone())
+    }
+
+    pub fn async_client(&self) -> AsyncClient {
+        AsyncClient::new(self.worktree.clone(), self.launcher.clone())
+    }
+
+    /// For every write to the store from a task.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = Arc::clone(&self.store);
+        self.scribe.run(move || write(&store)).await
     }
 
     pub fn program(&self) -> PathBuf {
@@ -157,7 +178,7 @@ pub async fn to_the_end<T: Send + 'static>(
         .map_err(|panic| Error::new(Code::Internal, panic.to_string()))?
 }
 
-/// Sessions mostly wait, so one thread runs them all. Each wait for a lease takes a blocking one.
+/// Sessions mostly wait, so one thread runs them all. Each tool's wait for a lease takes a blocking one.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
     const BLOCKING_THREADS: usize = 4096;
     let runtime = tokio::runtime::Builder::new_current_thread()

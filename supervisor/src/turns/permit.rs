@@ -1,5 +1,7 @@
 //! Whether a tool may go ahead: by the policy, by a grant, or by asking.
 
+use std::sync::Arc;
+
 use mflow_agent::permissions::{Deed, Ruling};
 use mflow_protocol::{Code, Error, Result};
 
@@ -7,7 +9,12 @@ use super::Live;
 use crate::session::{Answer, Approval, Entry, State};
 
 impl Live {
-    pub async fn permit(&self, deed: Deed, mut action: String, mut preview: String) -> Result<()> {
+    pub async fn permit(
+        self: &Arc<Self>,
+        deed: Deed,
+        mut action: String,
+        mut preview: String,
+    ) -> Result<()> {
         let (policy, store) = (self.setup.policy, &self.supervisor.store);
         [&mut action, &mut preview].into_iter().for_each(|text| self.setup.secrets.redact(text));
         let refused = |why: String| {
@@ -30,15 +37,20 @@ impl Live {
         }
         // A turn that leaves to ask comes back with new subagents, so the request is the top session's.
         let asker = if self.leave.is_some() { self.session.top_id() } else { &self.session.id };
+        let request = (asker.to_owned(), action.clone(), preview.clone());
         let Approval { id, answer: earlier, .. } =
-            store.ask(asker, action.clone(), preview.clone())?;
+            self.supervisor.write(move |store| store.ask(&request.0, request.1, request.2)).await?;
         if earlier.is_none() {
-            self.enter(State::WaitingForApproval, Some(action.clone()))?;
-            self.log(Entry::Asked { id: id.clone(), action: action.clone(), preview })?;
+            self.enter(State::WaitingForApproval, Some(action.clone())).await?;
+            self.log(Entry::Asked { id: id.clone(), action: action.clone(), preview }).await?;
         }
         let answer = loop {
             let answered = self.answered.notified();
-            match (store.take_answer(&id)?, &self.leave) {
+            let asked = id.clone();
+            match (
+                self.supervisor.write(move |store| store.take_answer(&asked)).await?,
+                &self.leave,
+            ) {
                 (Some(answer), _) => break answer,
                 (None, Some(leave)) => {
                     let asked = Error::new(
@@ -52,8 +64,8 @@ impl Live {
                 (None, None) => self.stop.unless_stopped(answered).await?,
             }
         };
-        self.log(Entry::Answered { id, answer: answer.clone() })?;
-        self.enter(State::Running, None)?;
+        self.log(Entry::Answered { id, answer: answer.clone() }).await?;
+        self.enter(State::Running, None).await?;
         match answer {
             Answer::Allow(_) => self.await_slot().await,
             Answer::Deny(None) => refused("the user denied this".to_owned()),

@@ -103,6 +103,14 @@ impl Setup {
         self.settings.harness.unwrap_or(Driver::Mflow)
     }
 
+    /// Whether the built-in agent is to run, and no provider has been set up for it.
+    pub fn lacks_model(&self) -> bool {
+        let role = if self.policy.mode == Mode::Plan { Role::Plan } else { Role::Build };
+        let chosen = self.settings.model.as_deref().or(self.models.chosen_for(role));
+        self.driver().harness().is_none()
+            && chosen.or(self.models.chosen_for(Role::Default)).is_none()
+    }
+
     /// Refuses now what would fail once the turn is under way.
     pub fn check(&self, session: &Session, program: &Path) -> Result<()> {
         match self.driver().harness() {

@@ -1,10 +1,10 @@
 //! A running session's state: what it is doing itself, and what the coordinator says it waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use mflow_agent::cancelled;
-use mflow_protocol::{AgentId, Event, EventKind, LeaseId, LeaseKind, Result, text};
+use mflow_protocol::{AgentId, Event, EventKind, LeaseId, LeaseKind, RepoPath, Result, text};
 
 use super::Live;
 use crate::session::{Entry, State};
@@ -17,7 +17,7 @@ pub struct Status {
     logged: Option<(State, Option<String>)>,
     is_closed: bool,
     /// Files that it gave up waiting for, and has not written since.
-    pub denied: BTreeSet<String>,
+    pub denied: BTreeSet<RepoPath>,
     pub was_deadlocked: bool,
     /// The agent of the harness that it runs.
     pub harness_agent: Option<AgentId>,
@@ -40,7 +40,9 @@ impl Live {
     }
 
     /// Logs the state if it changes, and holds a slot only while that is one of work.
-    fn change_status(&self, change: impl FnOnce(&mut Status)) -> Result<()> {
+    fn change_status_now(&self, change: impl FnOnce(&mut Status)) -> Result<()> {
+        // Held until it is logged, so that states are logged in order. The status itself is free sooner.
+        let _in_order = self.logging_status.lock().unwrap_or_else(PoisonError::into_inner);
         let mut status = self.status();
         change(&mut status);
         let Some((state, detail)) =
@@ -49,16 +51,30 @@ impl Live {
             return Ok(());
         };
         status.logged = Some((state, detail.clone()));
+        drop(status);
         self.ticket.set_waiting(!matches!(state, State::Running | State::Retrying));
-        self.log(Entry::State { state, detail, error: None })
+        self.log_now(Entry::State { state, detail, error: None })
     }
 
-    pub fn enter(&self, state: State, detail: Option<String>) -> Result<()> {
-        self.change_status(|status| status.phase = Some((state, detail)))
+    async fn change_status(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Status) + Send + 'static,
+    ) -> Result<()> {
+        let live = Arc::clone(self);
+        self.supervisor.write(move |_| live.change_status_now(change)).await
     }
 
-    pub(super) fn close_status(&self) {
-        self.status().is_closed = true;
+    pub async fn enter(self: &Arc<Self>, state: State, detail: Option<String>) -> Result<()> {
+        let phase = Some((state, detail));
+        if self.status().phase == phase {
+            return Ok(());
+        }
+        self.change_status(|status| status.phase = phase).await
+    }
+
+    /// No state is logged after this.
+    pub(super) async fn close_status(self: &Arc<Self>) -> Result<()> {
+        self.change_status(|status| status.is_closed = true).await
     }
 
     /// Whether that is what it was doing when its turn ended.
@@ -67,22 +83,22 @@ impl Live {
     }
 
     /// `work` runs to its end even if the log can't be written.
-    pub async fn while_delegating<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let began = self.change_status(|status| status.subagents += 1);
+    pub async fn while_delegating<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> Result<T> {
+        let began = self.change_status(|status| status.subagents += 1).await;
         let done = work.await;
-        self.change_status(|status| status.subagents -= 1).and(began).map(|()| done)
+        self.change_status(|status| status.subagents -= 1).await.and(began).map(|()| done)
     }
 
     /// An event about this session's agent, or one of its harness's.
     pub(super) fn hear(&self, event: &Event) {
         let (kind, data) = (event.kind, &event.data);
-        let heard = self.change_status(|status| {
+        let heard = self.change_status_now(|status| {
             let gave_up = matches!(
                 kind,
                 EventKind::LockRefused | EventKind::LockTimeout | EventKind::LockDeadlock
             );
             if gave_up && data.kind == Some(LeaseKind::Edit) {
-                status.denied.extend(data.paths.iter().cloned());
+                status.denied.extend(data.files.iter().cloned());
                 status.was_deadlocked |= kind == EventKind::LockDeadlock;
             }
             match (kind, data.lease) {
@@ -96,7 +112,7 @@ impl Live {
                 }
                 (_, Some(lease)) => drop(status.lock_waits.remove(&lease)),
                 (EventKind::EditApplied, _) => {
-                    status.denied.retain(|path| !data.paths.contains(path))
+                    status.denied.retain(|file| data.paths.iter().all(|path| path != file.as_str()))
                 }
                 (EventKind::SessionStarted, _) if !data.others.is_empty() => {
                     status.harness_agent =
@@ -107,7 +123,7 @@ impl Live {
         });
         let logged = match kind {
             EventKind::EditApplied => {
-                self.log(Entry::Changed { paths: data.paths.clone(), change: data.change })
+                self.log_now(Entry::Changed { paths: data.paths.clone(), change: data.change })
             }
             _ => Ok(()),
         };

@@ -42,14 +42,9 @@ impl Tool for Delegate {
 async fn delegate(parent: &Arc<Live>, task: Arguments) -> Result<String> {
     limits::SUBAGENT_DEPTH.check(parent.session.depth() + 1)?;
     parent.budget.check()?;
-    let child = parent.subagent(task.description, task.read_only == Some(true))?;
-    let work = async {
-        child.say(&task.prompt)?;
-        child.respond().await
-    };
-    let done = parent.while_delegating(child.run_turn(work)).await?;
-    let report = parent.supervisor.store.summary(&child.session, 0)?.text;
-    let report = Clip::of(&report, limits::TOOL_OUTPUT_BYTES);
+    let is_read_only = task.read_only == Some(true);
+    let (done, summary) = parent.run_subagent(task.description, is_read_only, task.prompt).await?;
+    let report = Clip::of(&summary.text, limits::TOOL_OUTPUT_BYTES);
     match done {
         Ok(()) => Ok(report),
         Err(error) => Err(Error::new(

@@ -61,12 +61,7 @@ async fn in_turn(
     /// Only a commit that doesn't go through the queue can move the target meanwhile.
     const ATTEMPTS: usize = 5;
     let Landing { name, message, is_for_agent, mut unsure, is_by_hand, .. } = *landing;
-    let tell = |saved: &Saved| {
-        live.notice(format!(
-            "files that changed during a check are saved and taken out; to get them back: {}",
-            saved.restore
-        ))
-    };
+
     for _ in 0..ATTEMPTS {
         let is_checked = !landing.checks.is_empty();
         let terms =
@@ -75,7 +70,7 @@ async fn in_turn(
             Ok(prepared) => prepared,
             Err(setback) => return Ok(Err(setback)),
         };
-        prepared.saved.as_ref().map(tell).transpose()?;
+        tell_of_saved(live, prepared.saved.as_ref()).await?;
         // What is to land was settled when the landing began.
         unsure = Some(Unsure::Leave);
         let moved = match live.check(landing.checks).await {
@@ -92,7 +87,7 @@ async fn in_turn(
                 Ok((all.conclude(it, stays)?, it.target.clone()))
             })
             .await?;
-        saved.as_ref().map(tell).transpose()?;
+        tell_of_saved(live, saved.as_ref()).await?;
         match moved? {
             Err(setback) => return Ok(Err(setback)),
             Ok(false) => {}
@@ -112,6 +107,12 @@ async fn in_turn(
     }
     Err(Error::new(Code::Incomplete, format!("{name} can't land: its target keeps moving"))
         .hint("try again"))
+}
+
+async fn tell_of_saved(live: &Arc<Live>, saved: Option<&Saved>) -> Result<()> {
+    const NEWS: &str = "files that changed during a check are saved and taken out";
+    let Some(saved) = saved else { return Ok(()) };
+    live.notice(format!("{NEWS}; to get them back: {}", saved.restore)).await
 }
 
 /// `false` if the target has moved on.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bstr::ByteSlice;
 use mflow_platform::git::{Git, branch};
-use mflow_platform::os;
+
 use mflow_protocol::{Code, Error, RepoPath, Result, Unsure, text};
 
 use super::leftovers::{self, Leftovers};
@@ -84,7 +84,7 @@ impl Worktrees {
         }
         managed.leftovers.take_if(|_| left.is_empty());
         managed.landing = Some(Underway {
-            runner: os::own_process(),
+            runner: self.store.runners.enlist()?,
             before: before.clone(),
             rebased: commit.clone(),
         });
@@ -146,7 +146,7 @@ impl Worktrees {
     /// Ends a landing whose process has died, and says whether there was one.
     pub(super) fn recover(&self, managed: &mut Managed) -> Result<bool> {
         let Some(Underway { rebased, .. }) =
-            managed.landing.clone().filter(|it| !os::is_running(it.runner))
+            managed.landing.clone().filter(|it| !self.store.runners.is_alive(it.runner))
         else {
             return Ok(false);
         };

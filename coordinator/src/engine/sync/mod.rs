@@ -12,9 +12,7 @@ mod track;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use mflow_protocol::{
-    Change, ChangeKind, LeaseId, LeaseKind, RepoPath, Result, SETTINGS, Scope, Timestamp,
-};
+use mflow_protocol::{Change, ChangeKind, LeaseId, LeaseKind, RepoPath, Result, Scope, Timestamp};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
@@ -109,10 +107,11 @@ impl Engine {
 
     /// Whether it may be sent, and written whatever a peer says. A peer's ignore file could lay others bare.
     fn may_travel(&mut self, path: &RepoPath) -> bool {
-        let folded = format!("/{}/", path.as_str().to_lowercase());
-        let mut barred = SETTINGS.iter().chain(&[".gitignore", ".mflowignore", ".ignore"]);
+        let is_rules =
+            |name: &str| [".gitignore", ".mflowignore", ".ignore"].contains(&&*name.to_lowercase());
         !path.is_root()
-            && !barred.any(|name| folded.contains(&format!("/{name}/")))
+            && !path.is_setting()
+            && !path.as_str().split('/').any(is_rules)
             && self.is_shared(MAIN, path)
     }
 

@@ -144,6 +144,8 @@ impl Engine {
         if result.state() == here.state() {
             self.sync.pending.extend((track.from_git.is_none()).then(|| path.clone()));
             self.set_track(path, track);
+        } else if self.host.is_setting(self.trees.root(MAIN), path) {
+            self.sync.left_out.insert(path.clone(), "a setting here is a link to it".into());
         } else if found.is_special {
             self.sync.left_out.insert(path.clone(), "a folder or a device is in its place".into());
         } else {

@@ -123,15 +123,14 @@ pub async fn respond(harness: Harness, live: &Arc<Live>) -> Result<()> {
         let files = text::some_of(places.iter().map(|place| &place.path));
         live.claim(places).await?;
         let harness_agent = live.status().harness_agent.clone();
-        let ask = |live: &Live| match harness_agent {
-            Some(harness_agent) => live.supervisor.client().ask(&Request::Unseen {
-                caller: Caller::Named(harness_agent),
-                root: live.setup.worktree.root(),
-            }),
-            None => Ok(String::new()),
+        let root = live.setup.worktree.root();
+        let unseen = match harness_agent.map(Caller::Named) {
+            Some(caller) => live.ask(Request::Unseen { caller, root }).await?,
+            None => String::new(),
         };
-        let changes = Clip::of(&live.blocking(ask).await??, limits::TOOL_OUTPUT_BYTES);
-        live.say(format!("mflow: You were kept from editing {files}, which is now reserved for you. Finish your work.\n\n{changes}").trim_end())?;
+        let changes = Clip::of(&unseen, limits::TOOL_OUTPUT_BYTES);
+        let news = format!("You were kept from editing {files}, which is now reserved for you.");
+        live.say(format!("mflow: {news} Finish your work.\n\n{changes}").trim_end()).await?;
     }
     Err(Error::new(Code::Held, "it keeps running into files that others hold")
         .hint("resume it once they are done"))
@@ -146,7 +145,8 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
     let rights = match setup.policy.mode {
         _ if !setup.policy.may_write() => Rights::Read,
         Mode::Plan | Mode::Manual => {
-            live.notice(format!("{harness} can't ask for approval here, so it may only read; --mode accept-edits or auto lets it edit"))?;
+            let why = format!("{harness} can't ask for approval here, so it may only read");
+            live.notice(format!("{why}; --mode accept-edits or auto lets it edit")).await?;
             Rights::Read
         }
         Mode::AcceptEdits => Rights::Edit,
@@ -170,9 +170,8 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
         ..Order::default()
     };
     let (mut kept, output, mut errors) =
-        live.workspace.spawn_keeper(&**live, &setup.worktree.top, &environment)?;
-    let pid = kept.pid();
-    live.blocking(move |live| live.take_charge(pid)).await??;
+        live.workspace.spawn_keeper(&**live, &setup.worktree.top, &environment).await?;
+    live.take_charge(kept.pid()).await?;
     kept.order(&order).await;
 
     let complaints = tokio::spawn(async move {
@@ -192,7 +191,9 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
             let news = (dialect.read)(
                 &serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default(),
             );
-            news.into_iter().try_for_each(|news| transcriber.take(news))?;
+            for news in news {
+                transcriber.take(news).await?;
+            }
         }
         Ok(())
     };
@@ -200,7 +201,7 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
     kept.end().await;
     drop(output);
     let status = kept.wait().await;
-    let failure = transcriber.finish()?;
+    let failure = transcriber.finish().await?;
     transcribed?;
     let complaints = complaints.await.unwrap_or_default();
     match failure.or_else(|| {

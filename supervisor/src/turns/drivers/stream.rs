@@ -1,6 +1,7 @@
 //! Writes what a harness reports into the log, and holds it to the budget.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use mflow_agent::Clip;
 use mflow_agent::budget::Usage;
@@ -56,7 +57,7 @@ pub fn usage(counts: [&Value; 4], cost: Option<f64>) -> Usage {
 }
 
 pub struct Transcriber<'a> {
-    live: &'a Live,
+    live: &'a Arc<Live>,
     harness: Harness,
     /// Its subagents' steps come mixed with its own.
     steps: std::collections::HashSet<String>,
@@ -69,7 +70,7 @@ pub struct Transcriber<'a> {
 }
 
 impl<'a> Transcriber<'a> {
-    pub fn new(live: &'a Live, harness: Harness, session: &Session) -> Self {
+    pub fn new(live: &'a Arc<Live>, harness: Harness, session: &Session) -> Self {
         let (steps, text, open) = Default::default();
         Self {
             live,
@@ -83,26 +84,26 @@ impl<'a> Transcriber<'a> {
         }
     }
 
-    pub fn take(&mut self, news: News) -> Result<()> {
+    pub async fn take(&mut self, news: News) -> Result<()> {
         let live = self.live;
         if !matches!(news, News::Text(_) | News::Step(_)) {
-            self.flush_text()?;
+            self.flush_text().await?;
         }
         match news {
-            News::Named(id) => self.update(|session| session.native = Some(id)),
+            News::Named(id) => self.update(|session| session.native = Some(id)).await,
             News::Step(key) => {
                 self.is_repeat = !self.steps.insert(key);
                 if self.is_repeat {
                     return Ok(());
                 }
-                self.flush_text()?;
+                self.flush_text().await?;
                 live.budget.take_step()?;
                 let cost = super::dialect(self.harness).reports_cost.then_some(0.0);
-                live.log(Entry::Used { usage: Usage { steps: 1, cost, ..Usage::default() } })
+                live.log(Entry::Used { usage: Usage { steps: 1, cost, ..Usage::default() } }).await
             }
             News::Used(_) if self.is_repeat => Ok(()),
-            News::Used(usage) | News::Spent(usage) => self.charge(usage),
-            News::Total(total) => self.charge(total.since(&self.reported)),
+            News::Used(usage) | News::Spent(usage) => self.charge(usage).await,
+            News::Total(total) => self.charge(total.since(&self.reported)).await,
             News::Text(text) => {
                 self.text += &text;
                 Ok(())
@@ -114,13 +115,15 @@ impl<'a> Transcriber<'a> {
                     subject: call.subject(),
                     call: call.id,
                     tool: call.tool,
-                })?;
+                })
+                .await?;
                 live.budget.check_spending()
             }
             News::Returned { call, is_error, output } => {
                 let Some(tool) = self.open.remove(&call) else { return Ok(()) };
                 let ending = match is_error {
-                    true if output.contains("mflow refused") => Ending::Refused,
+                    // The harness passes on only the text of what its hook said.
+                    true if output.contains(mflow_coordinator::REFUSAL) => Ending::Refused,
                     true => Ending::Failed,
                     false => Ending::Done,
                 };
@@ -130,6 +133,7 @@ impl<'a> Transcriber<'a> {
                     ending,
                     output: Clip::of(&output, limits::TOOL_OUTPUT_BYTES),
                 })
+                .await
             }
             News::Failed(why) => {
                 self.failure = Some(why);
@@ -138,11 +142,12 @@ impl<'a> Transcriber<'a> {
         }
     }
 
-    fn charge(&mut self, usage: Usage) -> Result<()> {
+    async fn charge(&mut self, usage: Usage) -> Result<()> {
         self.live.budget.charge(&usage);
         self.reported += usage;
-        self.live.log(Entry::Used { usage })?;
-        self.update(|session| session.native_usage = self.reported)?;
+        self.live.log(Entry::Used { usage }).await?;
+        let reported = self.reported;
+        self.update(move |session| session.native_usage = reported).await?;
         match usage.cost {
             None if self.live.setup.counts_cost => Err(Error::usage(format!(
                 "{} has no price for its model, so its cost can't be limited",
@@ -153,29 +158,33 @@ impl<'a> Transcriber<'a> {
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Session)) -> Result<()> {
-        self.live.supervisor.store.update(&self.live.session.id, |_, session| {
-            change(session);
-            Ok(())
-        })
+    async fn update(&self, change: impl FnOnce(&mut Session) + Send + 'static) -> Result<()> {
+        self.live
+            .update(|_, session| {
+                change(session);
+                Ok(())
+            })
+            .await
     }
 
-    fn flush_text(&mut self) -> Result<()> {
+    async fn flush_text(&mut self) -> Result<()> {
         let mut text = std::mem::take(&mut self.text);
         if text.trim().is_empty() {
             return Ok(());
         }
         self.live.setup.secrets.redact(&mut text);
         self.live.show(Delta::Text(&text));
-        self.live.log(Entry::Reply {
-            parts: vec![Part::Text(text)],
-            model: None,
-            usage: Usage::default(),
-        })
+        self.live
+            .log(Entry::Reply {
+                parts: vec![Part::Text(text)],
+                model: None,
+                usage: Usage::default(),
+            })
+            .await
     }
 
     /// Why the harness says that it failed.
-    pub fn finish(mut self) -> Result<Option<String>> {
-        self.flush_text().map(|()| self.failure)
+    pub async fn finish(mut self) -> Result<Option<String>> {
+        self.flush_text().await.map(|()| self.failure)
     }
 }
