@@ -116,12 +116,12 @@ impl Output {
 
     pub fn event(&mut self, event: &Event, text: impl FnOnce() -> String) {
         if self.is_json {
-            Self { session: event.data.session.clone(), ..*self }.envelope(
+            Self { session: event.what.session().map(str::to_owned), ..*self }.envelope(
                 "event",
-                event.kind.name(),
+                event.what.name(),
                 &event.id.to_string(),
                 event.time,
-                &event.data,
+                &event.what.facts(),
             )
         } else {
             self.say(&text())

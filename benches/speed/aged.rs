@@ -3,7 +3,7 @@
 use mflow_client::worktree::Worktree;
 use mflow_coordinator::store::{Author, File, NewChange, Store};
 use mflow_platform::os;
-use mflow_protocol::{ChangeId, ChangeKind, EventData, EventKind};
+use mflow_protocol::{ChangeId, ChangeKind, EditEvent, EditFacts, Happening};
 use mflow_supervisor::session::{self, Session, Settings};
 use mflow_testkit::Scratch;
 use mflow_text::Content;
@@ -25,7 +25,7 @@ fn aged(edits: u64) -> Scratch {
         let file = File { tree: 1, path: format!("src/{name}.rs").parse().unwrap() };
         let agent =
             format!("claude:{:08x}", (edit / 100).wrapping_mul(2_654_435_761) as u32).parse().ok();
-        let data = EventData { agent: agent.clone(), paths: vec![name], ..EventData::default() };
+        let data = EditFacts { agent: agent.clone(), paths: vec![name], ..EditFacts::default() };
         let author = Author::new(ChangeKind::Edit, agent).in_call(&edit.to_string(), "Edit");
         let [before, after] =
             &[edit, edit + 1].map(|it| Content::from(format!("// {it}\n").as_str()));
@@ -44,7 +44,7 @@ fn aged(edits: u64) -> Scratch {
             reversal,
         };
         store.add_change(change).unwrap();
-        store.add_event(now, EventKind::EditApplied, &data).unwrap();
+        store.add_event(now, &Happening::Edit(EditEvent::Applied, data)).unwrap();
         if edit % 100 == 0 {
             sessions
                 .create(&Session::new(worktree.root(), worktree.root(), Settings::default(), now))

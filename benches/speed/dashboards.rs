@@ -1,6 +1,6 @@
 //! What watching costs, with 500 agents and 100,000 events behind them. It needs tmux and curl.
 
-use mflow_protocol::{EventData, EventId, EventKind, Request};
+use mflow_protocol::{EventId, Happening, Request, SessionEvent, SessionFacts};
 use mflow_testkit::{Running, Scratch, Terminal};
 use serde_json::Value;
 
@@ -16,10 +16,10 @@ fn crowded() -> Scratch {
         own.write(&format!("src/f{agent}.rs"), "new\n").passed();
     }
     let event = |index: usize| {
-        let agent = format!("claude:agent{}", index % AGENTS).parse().ok();
-        let paths = vec![format!("src/f{}.rs", index % 5000)];
-        let kinds = [EventKind::SessionRunning, EventKind::SessionWaitingForApproval];
-        (kinds[index / AGENTS % 2], EventData { agent, paths, ..EventData::default() })
+        let agent = format!("claude:agent{}", index % AGENTS).parse().unwrap();
+        let session = format!("ses_{}", index % AGENTS);
+        let kinds = [SessionEvent::Running, SessionEvent::WaitingForApproval];
+        Happening::Session(kinds[index / AGENTS % 2], SessionFacts { agent, session, reason: None })
     };
     for batch in 0..100 {
         let events = (batch * 1000..).take(1000).map(event).collect();

@@ -27,7 +27,11 @@ pub use call::{Call, CallEnd, Intent, Lines, Milestone, Outcome, Seen, Target, V
 pub use command::{Dialect, Shell, Way, Writing};
 pub use edit::{Hunk, HunkLine, Replacement};
 pub use error::{Code, Error, Result};
-pub use event::{Event, EventData, EventId, EventKind};
+pub use event::{
+    AgentEvent, AgentFacts, EditEvent, EditFacts, Event, EventId, Happening, LinkEvent, LinkFacts,
+    LockEvent, LockFacts, LoopEvent, PeerEvent, PeerFacts, SessionEvent, SessionFacts, SyncEvent,
+    SyncFacts, TaskEvent, WorkFacts, WorktreeEvent, WorktreeFacts,
+};
 pub use git::{GitUse, Import, Sweep, SweepEffect};
 pub use glob::Glob;
 pub use history::{FileHistory, Move, Receipt, Revert, Selected, Unsure};

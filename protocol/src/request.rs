@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Charge, Error,
-    Event, EventData, EventId, EventKind, FileDiff, FilePatch, LeaseId, LeaseInfo, LockRequest,
-    Milestone, Overlap, Place, Receipt, RepoPath, Revert, Root, Selected, Selection, Status, Token,
-    Verdict, Version, hex_version,
+    Event, EventId, FileDiff, FilePatch, Happening, LeaseId, LeaseInfo, LockRequest, Milestone,
+    Overlap, Place, Receipt, RepoPath, Revert, Root, Selected, Selection, Status, Token, Verdict,
+    Version, hex_version,
 };
 
 /// The first frame. Its form never changes.
@@ -109,7 +109,7 @@ pub enum Request {
         wait: bool,
     },
     /// Adds the supervisor's events to the history. Answered with the history's position.
-    Post(Vec<(EventKind, EventData)>),
+    Post(Vec<Happening>),
     Status,
     /// Answered once the worktree is watched and the journal has every change so far.
     CatchUp(Root),

@@ -5,8 +5,8 @@ use std::time::Duration;
 use mflow_client::history::is_only_layout;
 use mflow_platform::os::Process;
 use mflow_protocol::{
-    Agent, AgentId, EventData, EventKind, LeaseKind, Milestone, Outcome, Reply, Result, Root,
-    limits,
+    Agent, AgentEvent, AgentFacts, AgentId, Happening, LeaseKind, Milestone, Outcome, Reply,
+    Result, Root, limits,
 };
 
 use super::jobs::{Then, then};
@@ -76,8 +76,8 @@ impl Engine {
         self.capture(|_, _| true)?;
         let sponsor = self.sponsor_above(client);
         self.agents.add(agent, sponsor.clone(), self.now, self.store.last_change());
-        let (agent, others) = (Some(agent.id.clone()), Vec::from_iter(sponsor));
-        self.emit(EventKind::SessionStarted, EventData { agent, others, ..EventData::default() })
+        let facts = AgentFacts { agent: agent.id.clone(), others: Vec::from_iter(sponsor) };
+        self.emit(Happening::Agent(AgentEvent::Started, facts))
     }
 
     pub(super) fn reached(
@@ -187,10 +187,8 @@ impl Engine {
                 // A subagent's job may outlive it, but not its session.
                 engine.end_background_jobs(None, Some(&id).filter(|id| id.session() == **id))?;
                 for ended in engine.agents.remove(&id) {
-                    engine.emit(
-                        EventKind::SessionEnded,
-                        EventData { agent: Some(ended), ..EventData::default() },
-                    )?;
+                    let facts = AgentFacts { agent: ended, others: Vec::new() };
+                    engine.emit(Happening::Agent(AgentEvent::Ended, facts))?;
                 }
                 next(engine, ())
             }),

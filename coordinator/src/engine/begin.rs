@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mflow_protocol::{
-    Agent, AgentId, Ask, Call, Error, EventData, EventKind, Intent, LeaseId, LeaseKind, Outcome,
-    Place, Reply, Result, Shape, Timestamp, Verdict, Writing, limits,
+    Agent, AgentId, Ask, Call, EditEvent, EditFacts, Error, Happening, Intent, LeaseId, LeaseKind,
+    LockEvent, Outcome, Place, Reply, Result, Shape, Timestamp, Verdict, Writing, limits,
 };
 
 use super::clients::Errand;
@@ -61,7 +61,7 @@ impl Engine {
                 engine.close_calls(&over, Outcome::Unknown)?;
                 spare
                     .into_iter()
-                    .try_for_each(|id| engine.end_lease(id, EventKind::LockReleased, None))?;
+                    .try_for_each(|id| engine.end_lease(id, LockEvent::Released, None))?;
                 engine.settle()?;
                 let asked = engine.ask_to_begin(client, key, call, deadline);
                 engine.report_failure(client, asked)
@@ -259,7 +259,7 @@ impl Engine {
             self.leases.set_deadline(id, self.now + limits::EDIT_LEASE);
             open.lease = Some(id);
         } else {
-            self.end_lease(id, EventKind::LockReleased, None)?;
+            self.end_lease(id, LockEvent::Released, None)?;
         }
         if open.delegates {
             self.agents.start_delegating(&key.agent, self.store.last_change());
@@ -334,10 +334,8 @@ impl Engine {
         if !open.files.is_empty() {
             let paths = open.files.iter().map(|file| file.file.path.as_str().to_owned()).collect();
             let (agent, reason) = (Some(key.agent.clone()), Some(error.message.clone()));
-            self.emit(
-                EventKind::EditRefused,
-                EventData { agent, paths, reason, ..EventData::default() },
-            )?;
+            let data = EditFacts { agent, paths, reason, ..EditFacts::default() };
+            self.emit(Happening::Edit(EditEvent::Refused, data))?;
         }
         let reply = self.verdict(&key.agent, Some(wording::lease_refusal(error)));
         self.calls.open(key, open);

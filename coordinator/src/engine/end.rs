@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use mflow_platform::os::{Process, ProcessInfo};
 use mflow_protocol::{
-    Agent, AgentId, CallEnd, EventData, EventKind, Outcome, Reply, RepoPath, Result, Root, Shape,
-    Timestamp, limits,
+    Agent, AgentId, CallEnd, EditEvent, EditFacts, Happening, LockEvent, Outcome, Reply, RepoPath,
+    Result, Root, Shape, Timestamp, limits,
 };
 
 use super::jobs::{Then, then};
@@ -124,7 +124,7 @@ impl Engine {
             self.check_for_late_write(key, &open, target, ran && !open.is_shell)?;
         }
         if let Some(id) = open.lease {
-            self.end_lease(id, EventKind::LockReleased, None)?;
+            self.end_lease(id, LockEvent::Released, None)?;
         }
         if ran && open.is_edit() {
             let (after, until) = (self.store.last_change(), self.now + limits::AFTER_HOOKS);
@@ -149,13 +149,13 @@ impl Engine {
     fn note_violation(&mut self, key: &CallKey) -> Result<()> {
         let Some(open) = self.calls.get(key) else { return Ok(()) };
         self.agents.note_violation(&key.agent, open.tree, self.now);
-        let data = EventData {
+        let data = EditFacts {
             agent: Some(key.agent.clone()),
             paths: open.writes().map(|target| target.file.path.as_str().to_owned()).collect(),
             reason: Some(format!("{} ran although it was refused", open.tool)),
-            ..EventData::default()
+            ..EditFacts::default()
         };
-        self.emit(EventKind::EditViolation, data)
+        self.emit(Happening::Edit(EditEvent::Violation, data))
     }
 
     /// Returns the first files that it may have changed, and that are not journaled yet.

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use mflow_protocol::{
-    AgentId, ChangeKind, EventData, EventKind, GitUse, Intent, LeaseId, Reply, Result,
+    AgentId, ChangeKind, EditEvent, EditFacts, GitUse, Happening, Intent, LeaseId, LockEvent,
+    Reply, Result,
 };
 
 use super::Engine;
@@ -134,7 +135,7 @@ impl Engine {
     /// Answers an errand's clients. If it failed, its lease goes.
     pub(super) fn finish_errand(&mut self, id: LeaseId, answer: Result<Reply>) -> Result<()> {
         if answer.is_err() {
-            self.end_lease(id, EventKind::LockReleased, None)?;
+            self.end_lease(id, LockEvent::Released, None)?;
         }
         self.clients.answer_waiters(id, answer)
     }
@@ -148,7 +149,9 @@ impl Engine {
     ) -> Result<Vec<String>> {
         let mut reasons = Vec::new();
         for Ruling { file, refusal, overlaps, .. } in &mut rulings.files {
-            overlaps.drain(..).try_for_each(|event| self.emit(EventKind::EditOverlap, event))?;
+            overlaps
+                .drain(..)
+                .try_for_each(|event| self.emit(Happening::Edit(EditEvent::Overlap, event)))?;
             reasons.push(match refusal {
                 None => continue,
                 Some(Refusal::TooLarge(problem)) => format!("{} is {problem}.", file.path),
@@ -157,7 +160,7 @@ impl Engine {
             });
         }
         if let Some(git::Refusal { text, event }) = rulings.git_refusal.take() {
-            self.emit(EventKind::EditRefused, event)?;
+            self.emit(Happening::Edit(EditEvent::Refused, event))?;
             reasons.push(text);
         }
         Ok(reasons)
@@ -180,15 +183,15 @@ impl Engine {
         let is_reserved = stale.earns_reservation && self.reserve(&key.agent, file)?;
         let reason =
             if stale.has_read { "it changed since it was read" } else { "it has not been read" };
-        let data = EventData {
+        let data = EditFacts {
             agent: Some(key.agent.clone()),
             paths: vec![file.path.as_str().to_owned()],
             others: stale.authors.clone(),
             change: kept,
             reason: Some(reason.to_owned()),
-            ..EventData::default()
+            ..EditFacts::default()
         };
-        self.emit(EventKind::EditRefused, data)?;
+        self.emit(Happening::Edit(EditEvent::Refused, data))?;
         Ok(wording::stale(&file.path, stale.cause.clone(), stale.next, kept, is_reserved))
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use mflow_protocol::{
-    AgentId, Ask, Code, Error, EventData, EventKind, LeaseId, LeaseInfo, LeaseKind, Reply, Result,
-    Timestamp, Token, limits,
+    AgentId, Ask, Code, Error, Happening, LeaseId, LeaseInfo, LeaseKind, LockEvent, LockFacts,
+    Reply, Result, Timestamp, Token, limits,
 };
 
 use super::clients::Errand;
@@ -26,11 +26,8 @@ impl Engine {
             Purpose::Named | Purpose::Reservation => false,
         };
         for lease in self.leases.iter().filter(is_interrupted).cloned().collect::<Vec<_>>() {
-            let kind = if lease.token.is_some() {
-                EventKind::LockReleased
-            } else {
-                EventKind::LockCancelled
-            };
+            let kind =
+                if lease.token.is_some() { LockEvent::Released } else { LockEvent::Cancelled };
             self.end_lease(lease.ask.id, kind, Some("the coordinator restarted"))?;
         }
         Ok(())
@@ -64,15 +61,9 @@ impl Engine {
             return Ok(None);
         }
         let error = wording::held(Code::Held, ask, &blockers, self.now);
-        let data = EventData {
-            agent: Some(ask.holder.clone()),
-            paths: ask.labels(),
-            files: files_of(ask),
-            others: holders(&blockers),
-            kind: Some(ask.kind),
-            ..EventData::default()
-        };
-        self.emit(EventKind::LockRefused, data)?;
+        let data =
+            LockFacts { files: files_of(ask), others: holders(&blockers), ..LockFacts::of(ask) };
+        self.emit(Happening::Lock(LockEvent::Refused, data))?;
         Ok(Some(error))
     }
 
@@ -94,11 +85,11 @@ impl Engine {
             Decision::Waiting(id) => {
                 let Some(lease) = self.leases.get(id) else { return Ok(()) };
                 let data =
-                    EventData { others: holders(&self.blockers(&lease.ask)), ..lease.event() };
-                self.emit(EventKind::LockWaiting, data)
+                    LockFacts { others: holders(&self.blockers(&lease.ask)), ..lease.facts() };
+                self.emit(Happening::Lock(LockEvent::Waiting, data))
             }
             Decision::Deadlock(id, cycle) => {
-                self.fail_wait(id, EventKind::LockDeadlock, &wording::deadlock(&cycle))
+                self.fail_wait(id, LockEvent::Deadlock, &wording::deadlock(&cycle))
             }
         }
     }
@@ -109,13 +100,13 @@ impl Engine {
         let waited_ms = u64::try_from(waited.as_millis()).ok().filter(|waited| *waited > 0);
         let (unconfirmed, reason) = (self.is_unconfirmed(id), lease.reason.clone());
         let (data, purpose) =
-            (EventData { waited_ms, unconfirmed, reason, ..lease.event() }, lease.purpose.clone());
+            (LockFacts { waited_ms, unconfirmed, reason, ..lease.facts() }, lease.purpose.clone());
         // The room's record of when it ends dates from before the wait.
         if waited >= limits::ROOM_EDIT_PATIENCE {
             self.tell_room(id, true);
         }
         self.sync_for_grant(id)?;
-        self.emit(EventKind::LockGranted, data)?;
+        self.emit(Happening::Lock(LockEvent::Granted, data))?;
 
         match (purpose, self.clients.grant_errand(id)) {
             (Purpose::Named, _) => {
@@ -130,14 +121,14 @@ impl Engine {
     }
 
     /// Ends a wait without a grant, and tells whoever was waiting.
-    pub(super) fn fail_wait(&mut self, id: LeaseId, kind: EventKind, error: &Error) -> Result<()> {
+    pub(super) fn fail_wait(&mut self, id: LeaseId, kind: LockEvent, error: &Error) -> Result<()> {
         if let Some(lease) = self.leases.get(id) {
-            let data = EventData {
+            let data = LockFacts {
                 files: files_of(&lease.ask),
                 others: holders(&self.blockers(&lease.ask)),
                 waited_ms: u64::try_from(self.now.since(lease.since).as_millis()).ok(),
-                reason: (kind != EventKind::LockTimeout).then(|| error.message.clone()),
-                ..lease.event()
+                reason: (kind != LockEvent::Timeout).then(|| error.message.clone()),
+                ..lease.facts()
             };
             let purpose = lease.purpose.clone();
             self.remove_lease(id, None, kind, data)?;
@@ -146,7 +137,7 @@ impl Engine {
             }
         }
         let answer = match self.clients.errand(id).cloned() {
-            Some(Errand::Call(key, call)) if kind != EventKind::LockCancelled => {
+            Some(Errand::Call(key, call)) if kind != LockEvent::Cancelled => {
                 self.refuse_for_lease(key, &call, error)
             }
             _ => Err(error.clone()),
@@ -159,22 +150,18 @@ impl Engine {
         if self.clients.has_any(|parked| matches!(parked, Parked::Lease(other) if *other == id)) {
             return Ok(());
         }
-        self.fail_wait(
-            id,
-            EventKind::LockCancelled,
-            &Error::new(Code::Cancelled, "its caller left"),
-        )
+        self.fail_wait(id, LockEvent::Cancelled, &Error::new(Code::Cancelled, "its caller left"))
     }
 
     /// Ends a lease. `why` is for ends that its holder didn't ask for.
     pub(super) fn end_lease(
         &mut self,
         id: LeaseId,
-        kind: EventKind,
+        kind: LockEvent,
         why: Option<&str>,
     ) -> Result<()> {
         let Some(lease) = self.leases.get(id) else { return Ok(()) };
-        let data = EventData { reason: why.map(str::to_owned), ..lease.event() };
+        let data = LockFacts { reason: why.map(str::to_owned), ..lease.facts() };
         self.remove_lease(id, why, kind, data)
     }
 
@@ -183,15 +170,15 @@ impl Engine {
         if let Some(Lease { ask, .. }) = self.leases.get(id).cloned() {
             self.agents.tell(&ask.holder, wording::gone(&ask, why));
         }
-        self.end_lease(id, EventKind::LockLost, Some(why))
+        self.end_lease(id, LockEvent::Lost, Some(why))
     }
 
     fn remove_lease(
         &mut self,
         id: LeaseId,
         why: Option<&str>,
-        kind: EventKind,
-        data: EventData,
+        kind: LockEvent,
+        data: LockFacts,
     ) -> Result<()> {
         let Some(lease) = self.leases.remove(id, why) else { return Ok(()) };
         self.sync_for_release(&lease)?;
@@ -204,7 +191,7 @@ impl Engine {
         {
             self.clients.reply(client, Reply::Failed(self.not_held(id)));
         }
-        self.emit(kind, data)
+        self.emit(Happening::Lock(kind, data))
     }
 
     /// For when the coordinator itself was held up. A call may only now hear that it can go ahead,
@@ -224,11 +211,11 @@ impl Engine {
             if lease.token.is_none() {
                 let error =
                     wording::held(Code::Timeout, &lease.ask, &self.blockers(&lease.ask), self.now);
-                self.fail_wait(id, EventKind::LockTimeout, &error)?;
+                self.fail_wait(id, LockEvent::Timeout, &error)?;
             } else if self.is_in_use_here(id) || self.is_held_for_running_git(id) {
                 self.leases.set_deadline(id, self.now + Duration::from_secs(1));
             } else {
-                self.end_lease(id, EventKind::LockExpired, Some("it expired"))?;
+                self.end_lease(id, LockEvent::Expired, Some("it expired"))?;
             }
             // A waiter that this frees must be granted before its own time-out is looked at.
             self.settle()?;

@@ -4,8 +4,8 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use mflow_protocol::{
-    Ask, Caller, Code, Error, EventData, EventKind, LeaseId, LeaseInfo, LeaseKind, LockRequest,
-    Place, Region, Reply, Result, Scope, Token, limits,
+    Ask, Caller, Code, Error, Happening, LeaseId, LeaseInfo, LeaseKind, LockEvent, LockFacts,
+    LockRequest, Place, Region, Reply, Result, Scope, Token, limits,
 };
 
 use super::{Client, Engine, Parked};
@@ -103,7 +103,7 @@ impl Engine {
         let replaced: Vec<_> =
             self.leases.same_locks(&self.leases[id].ask).map(|lease| lease.ask.id).collect();
         for other in replaced {
-            self.end_lease(other, EventKind::LockReleased, None)?;
+            self.end_lease(other, LockEvent::Released, None)?;
         }
         Ok(Reply::Lease(self.lease_info(&self.leases[id])))
     }
@@ -144,7 +144,7 @@ impl Engine {
 
     pub(super) fn release(&mut self, id: LeaseId, token: Token) -> Result<()> {
         self.held(id, token)?;
-        self.end_lease(id, EventKind::LockReleased, None)
+        self.end_lease(id, LockEvent::Released, None)
     }
 
     pub(super) fn watch_lease(&mut self, client: Client, id: LeaseId, token: Token) -> Result<()> {
@@ -223,11 +223,11 @@ impl Engine {
                 );
                 self.lose(ask.id, &why)?;
             } else if paths.len() == ask.regions.len() {
-                self.end_lease(ask.id, EventKind::LockReleased, None)?;
+                self.end_lease(ask.id, LockEvent::Released, None)?;
             } else {
                 self.narrow(ask.id, |region| !is_named(region));
-                let data = EventData { paths, ..self.leases[ask.id].event() };
-                self.emit(EventKind::LockReleased, data)?;
+                let data = LockFacts { paths, ..self.leases[ask.id].facts() };
+                self.emit(Happening::Lock(LockEvent::Released, data))?;
             }
         }
         self.leases.forget_ended(|ask| is_own(ask) && ask.regions.iter().any(is_named));
@@ -261,10 +261,8 @@ impl Engine {
             theirs.map(|lease| (lease.token.is_some(), lease.ask.id)).collect();
         theirs.sort_unstable();
         theirs.into_iter().try_for_each(|(is_held, id)| match is_held {
-            true => self.end_lease(id, EventKind::LockReleased, Some(WHY)),
-            false => {
-                self.fail_wait(id, EventKind::LockCancelled, &Error::new(Code::Cancelled, WHY))
-            }
+            true => self.end_lease(id, LockEvent::Released, Some(WHY)),
+            false => self.fail_wait(id, LockEvent::Cancelled, &Error::new(Code::Cancelled, WHY)),
         })
     }
 }

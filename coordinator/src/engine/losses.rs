@@ -2,8 +2,8 @@
 
 use mflow_client::history::Loss;
 use mflow_protocol::{
-    AgentId, Applied, Change, ChangeId, ChangeKind, Error, EventData, EventKind, Reply, Result,
-    limits,
+    AgentId, Applied, Change, ChangeId, ChangeKind, EditEvent, EditFacts, Error, Happening, Reply,
+    Result, limits,
 };
 use mflow_text::Content;
 
@@ -78,14 +78,14 @@ impl Engine {
             self.agents.leave_note(victim, note.clone());
         }
         for victim in &loss.victims {
-            let data = EventData {
+            let data = EditFacts {
                 agent: victim.clone(),
                 paths: vec![file.path.as_str().to_owned()],
                 others: writer.into_iter().cloned().collect(),
                 change: Some(id),
-                ..EventData::default()
+                ..EditFacts::default()
             };
-            self.emit(EventKind::EditLost, data)?;
+            self.emit(Happening::Edit(EditEvent::Lost, data))?;
         }
         // An agent that tidies up after sessions that are over is working alone.
         for writer in writer.into_iter().chain(suspects).filter(|_| is_heard) {

@@ -37,7 +37,7 @@ mod trees;
 mod write;
 
 use mflow_platform::os::Process;
-use mflow_protocol::{EventData, EventKind, LeaseId, Reply, Request, Result, Root, Timestamp};
+use mflow_protocol::{Happening, LeaseId, LockEvent, Reply, Request, Result, Root, Timestamp};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -150,7 +150,7 @@ impl Engine {
         self.now = now;
         self.unpark(client)?;
         for id in self.leases.tied_to(client.id) {
-            self.end_lease(id, EventKind::LockReleased, Some("its process ended"))?;
+            self.end_lease(id, LockEvent::Released, Some("its process ended"))?;
         }
         self.settle()
     }
@@ -269,8 +269,8 @@ impl Engine {
         self.publish()
     }
 
-    fn emit(&mut self, kind: EventKind, data: EventData) -> Result<()> {
-        self.store.add_event(self.now, kind, &data)
+    fn emit(&mut self, what: Happening) -> Result<()> {
+        self.store.add_event(self.now, &what)
     }
 
     fn new_lease_id(&mut self) -> LeaseId {

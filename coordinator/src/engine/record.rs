@@ -1,6 +1,8 @@
 //! Writes changes into the journal, and sets off what follows from each.
 
-use mflow_protocol::{Change, ChangeKind, EventData, EventKind, Result, Reversal, Timestamp};
+use mflow_protocol::{
+    Change, ChangeKind, EditEvent, EditFacts, Happening, Result, Reversal, Timestamp,
+};
 
 use super::Engine;
 use crate::calls::CallKey;
@@ -116,21 +118,21 @@ impl Engine {
             .set_head(file, Head { version: change.after, mode: modes[1], seen: self.now })?;
         self.store.recognise_move(file.tree, &mut change)?;
         let (kind, reason) = match change.kind {
-            ChangeKind::External => (EventKind::EditExternal, Some("its author is unknown")),
-            ChangeKind::Git if change.agent.is_none() => (EventKind::EditExternal, Some("git")),
-            ChangeKind::Repair => (EventKind::EditRepaired, None),
-            ChangeKind::Edit => (EventKind::EditApplied, None),
-            other => (EventKind::EditApplied, Some(other.name())),
+            ChangeKind::External => (EditEvent::External, Some("its author is unknown")),
+            ChangeKind::Git if change.agent.is_none() => (EditEvent::External, Some("git")),
+            ChangeKind::Repair => (EditEvent::Repaired, None),
+            ChangeKind::Edit => (EditEvent::Applied, None),
+            other => (EditEvent::Applied, Some(other.name())),
         };
-        let data = EventData {
+        let data = EditFacts {
             agent: change.agent.clone(),
             paths: vec![file.path.as_str().to_owned()],
             others: change.candidates.clone(),
             change: Some(change.id),
             reason: reason.map(str::to_owned),
-            ..EventData::default()
+            ..EditFacts::default()
         };
-        self.emit(kind, data)?;
+        self.emit(Happening::Edit(kind, data))?;
         self.note_unmerged(file, &change)?;
         self.note_change_for_sync(file, &change);
         self.settle_returned_losses(file, &change)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use mflow_client::history::Loss;
 use mflow_protocol::{
-    AgentId, Ask, Change, ChangeKind, Code, Error, EventKind, Intent, LeaseId, LeaseKind, Reply,
+    AgentId, Ask, Change, ChangeKind, Code, Error, Intent, LeaseId, LeaseKind, LockEvent, Reply,
     Result, Verdict, limits,
 };
 use mflow_text::{Content, merge};
@@ -309,7 +309,7 @@ impl Engine {
                 Ok(_) => {}
             }
         }
-        self.end_lease(id, EventKind::LockReleased, None)
+        self.end_lease(id, LockEvent::Released, None)
     }
 
     /// Answers the after-hooks that have no repair left to wait for.

@@ -1,6 +1,6 @@
 //! Reservations, by which no agent is refused for ever.
 
-use mflow_protocol::{AgentId, Ask, EventKind, LeaseKind, Result, limits};
+use mflow_protocol::{AgentId, Ask, LeaseKind, LockEvent, Result, limits};
 
 use super::Engine;
 use crate::leases::{Lease, Purpose};
@@ -43,6 +43,6 @@ impl Engine {
         };
         let own = self.leases.reservations_of(agent).filter(is_on_file);
         let own: Vec<_> = own.map(|lease| lease.ask.id).collect();
-        own.into_iter().try_for_each(|id| self.end_lease(id, EventKind::LockReleased, None))
+        own.into_iter().try_for_each(|id| self.end_lease(id, LockEvent::Released, None))
     }
 }

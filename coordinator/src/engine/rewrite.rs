@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use mflow_client::history::with_executable;
 use mflow_protocol::{
-    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, EventKind, FilePatch,
-    LeaseId, LeaseKind, Reply, RepoPath, Result, Revert, Rewrite, limits,
+    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, FilePatch, LeaseId,
+    LeaseKind, LockEvent, Reply, RepoPath, Result, Revert, Rewrite, limits,
 };
 use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
@@ -181,7 +181,7 @@ impl Engine {
             true => self.carry_out(id, rewriting, rulings),
             false => Err(wording::lease_taken()),
         };
-        self.end_lease(id, EventKind::LockReleased, None)?;
+        self.end_lease(id, LockEvent::Released, None)?;
         self.clients.answer_waiters(id, applied.map(Reply::Applied))
     }
 

@@ -1,8 +1,9 @@
 //! Passes requests through the room's table before the worktree's own.
 
 use mflow_protocol::{
-    AgentId, Ask, Code, Error, EventData, EventKind, LeaseId, LeaseInfo, LeaseKind, PeerInfo,
-    Region, RepoPath, Result, RoomState, RoomStatus, Timestamp, limits, text,
+    AgentId, Ask, Code, Error, Happening, LeaseId, LeaseInfo, LeaseKind, LinkEvent, LinkFacts,
+    LockEvent, PeerEvent, PeerFacts, PeerInfo, Region, RepoPath, Result, RoomState, RoomStatus,
+    Timestamp, limits, text,
 };
 
 use super::Engine;
@@ -131,7 +132,7 @@ impl Engine {
                 && !member.is_overdue(self.now, limits::ROOM_EDIT_PATIENCE);
             match (needs_the_rooms_word(lease.ask.kind), member.health(self.now)) {
                 (true, Health::Down(error)) => {
-                    self.fail_wait(id, EventKind::LockCancelled, &wording::room_is_down(&error))?
+                    self.fail_wait(id, LockEvent::Cancelled, &wording::room_is_down(&error))?
                 }
                 (false, health)
                     if !is_queued || !matches!(health, Health::Ready | Health::Settling) =>
@@ -155,19 +156,19 @@ impl Engine {
     }
 
     pub(super) fn act_on_room(&mut self, event: RoomEvent) -> Result<()> {
-        let about = |reason: String| EventData { reason: Some(reason), ..EventData::default() };
-        let peer = |name: String| EventData { peer: Some(name), ..EventData::default() };
+        let link = |kind, reason| Happening::Link(kind, LinkFacts { reason });
+        let peer = |kind, peer| Happening::Peer(kind, PeerFacts { peer });
         match event {
             RoomEvent::Connected => {
                 self.sync_anew();
-                self.emit(EventKind::RoomConnected, EventData::default())
+                self.emit(link(LinkEvent::Connected, None))
             }
             RoomEvent::Delivered(sender, delivery) => self.delivered(sender, *delivery),
             RoomEvent::Disconnected(error) => {
-                self.emit(EventKind::RoomDisconnected, about(error.message))
+                self.emit(link(LinkEvent::Disconnected, Some(error.message)))
             }
-            RoomEvent::Joined(name) => self.emit(EventKind::PeerJoined, peer(name)),
-            RoomEvent::Left(name) => self.emit(EventKind::PeerLeft, peer(name)),
+            RoomEvent::Joined(name) => self.emit(peer(PeerEvent::Joined, name)),
+            RoomEvent::Left(name) => self.emit(peer(PeerEvent::Left, name)),
             RoomEvent::Granted { id, is_trusted } => {
                 if is_trusted
                     || self
@@ -183,7 +184,7 @@ impl Engine {
                 self.blocked_in_room(id, event == RoomEvent::Busy(id))
             }
             RoomEvent::Deadlock(id, cycle) if self.leases.awaiting_room().contains_key(&id) => {
-                self.fail_wait(id, EventKind::LockDeadlock, &wording::deadlock(&cycle))
+                self.fail_wait(id, LockEvent::Deadlock, &wording::deadlock(&cycle))
             }
             RoomEvent::Deadlock(id, _) => {
                 self.lose_to_room(id, "another member took it while the room was out of reach")
@@ -219,12 +220,10 @@ impl Engine {
         let is_outlasted = lease.ask.kind == LeaseKind::Edit
             && blockers.iter().any(|other| other.is_standing() && other.deadline > lease.deadline);
         match (may_not_wait, &blockers[..]) {
-            (true, []) => {
-                self.fail_wait(id, EventKind::LockRefused, &limits::ROOM_LEASES.exceeded())
-            }
+            (true, []) => self.fail_wait(id, LockEvent::Refused, &limits::ROOM_LEASES.exceeded()),
             _ if may_not_wait || is_outlasted => self.fail_wait(
                 id,
-                EventKind::LockRefused,
+                LockEvent::Refused,
                 &wording::held(Code::Held, &lease.ask, &blockers, self.now),
             ),
             _ => self.act_on(crate::table::Decision::Waiting(id)),
@@ -234,7 +233,7 @@ impl Engine {
     fn lose_to_room(&mut self, id: LeaseId, why: &str) -> Result<()> {
         match self.leases.get(id).filter(|lease| needs_the_rooms_word(lease.ask.kind)) {
             Some(lease) if lease.token.is_none() => {
-                self.fail_wait(id, EventKind::LockCancelled, &Error::new(Code::Cancelled, why))
+                self.fail_wait(id, LockEvent::Cancelled, &Error::new(Code::Cancelled, why))
             }
             Some(_) => self.lose(id, why),
             None => Ok(()),

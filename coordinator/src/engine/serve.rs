@@ -74,7 +74,7 @@ impl Engine {
                 Reply::Done
             }
             Request::Post(events) => {
-                events.into_iter().try_for_each(|(kind, data)| self.emit(kind, data))?;
+                events.into_iter().try_for_each(|what| self.emit(what))?;
                 Reply::Position(self.store.last_event())
             }
             // Like any other write, a patch waits only for its own files.

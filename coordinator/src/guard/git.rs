@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mflow_client::history::authors;
 use mflow_platform::git::Uncommitted;
 use mflow_protocol::{
-    AgentId, Change, ChangeId, EventData, GitUse, Place, RepoPath, Result, Scope, Sweep, limits,
+    AgentId, Change, ChangeId, EditFacts, GitUse, Place, RepoPath, Result, Scope, Sweep, limits,
 };
 use mflow_text::Content;
 
@@ -30,7 +30,7 @@ pub struct Attempt {
 
 pub struct Refusal {
     pub text: String,
-    pub event: EventData,
+    pub event: EditFacts,
 }
 
 impl Attempt {
@@ -61,12 +61,12 @@ impl Attempt {
                     continue;
                 };
             let reason = Some(format!("`{}` would take another agent's work", git.name));
-            let event = EventData {
+            let event = EditFacts {
                 agent: Some(agent.clone()),
                 paths,
                 others,
                 reason,
-                ..EventData::default()
+                ..EditFacts::default()
             };
             return Ok((state, Some(Refusal { text, event })));
         }

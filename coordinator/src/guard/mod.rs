@@ -12,7 +12,7 @@ mod tests;
 
 use mflow_client::history::authors;
 use mflow_protocol::{
-    AgentId, ChangeId, Code, Error, EventData, Intent, Result, Timestamp, limits,
+    AgentId, ChangeId, Code, EditFacts, Error, Intent, Result, Timestamp, limits,
 };
 use mflow_text::{Content, Matching, apply_hunks, apply_replacements};
 
@@ -64,7 +64,7 @@ pub struct Ruling {
     pub refusal: Option<Refusal>,
     pub notes: Vec<String>,
     /// An event for each overlap that the agent is told of.
-    pub overlaps: Vec<EventData>,
+    pub overlaps: Vec<EditFacts>,
     /// The agent's view afterwards. Absent for a read.
     pub view: Option<View>,
 }

@@ -1,6 +1,6 @@
 //! Holds a write against other checkouts' unmerged changes to the same file.
 
-use mflow_protocol::{AgentId, EventData, Intent, Result, Timestamp};
+use mflow_protocol::{AgentId, EditFacts, Intent, Result, Timestamp};
 
 use super::stale::Write;
 use crate::room::{Elsewhere, Standing, Unmerged};
@@ -43,7 +43,7 @@ impl OtherChange {
 pub struct Warnings {
     pub refusal: Option<String>,
     pub notes: Vec<String>,
-    pub events: Vec<EventData>,
+    pub events: Vec<EditFacts>,
 }
 
 /// Tells an agent of each change once, and refuses a write that would conflict with it once.
@@ -82,13 +82,13 @@ pub fn warn(
         if let Some(reason) = reason {
             let (paths, others) =
                 (vec![file.path.as_str().to_owned()], other.change.agent.iter().cloned().collect());
-            let data = EventData {
+            let data = EditFacts {
                 agent: Some(writer.id.clone()),
                 paths,
                 others,
                 peer: Some(other.checkout.clone()),
                 reason: Some(reason.into()),
-                ..EventData::default()
+                ..EditFacts::default()
             };
             warnings.events.push(data);
         }

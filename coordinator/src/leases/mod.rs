@@ -8,7 +8,7 @@ use std::ops::{Bound, Index};
 use std::time::Duration;
 
 use mflow_protocol::{
-    AgentId, Ask, EventData, LeaseId, LeaseKind, Region, Result, Timestamp, Token, limits,
+    AgentId, Ask, LeaseId, LeaseKind, LockFacts, Region, Result, Timestamp, Token, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -78,15 +78,8 @@ impl Lease {
         self.token.is_some() && matches!(self.ask.kind, LeaseKind::Lock | LeaseKind::Claim)
     }
 
-    pub fn event(&self) -> EventData {
-        EventData {
-            agent: Some(self.ask.holder.clone()),
-            paths: self.ask.labels(),
-            lease: Some(self.ask.id),
-            kind: Some(self.ask.kind),
-            token: self.token,
-            ..EventData::default()
-        }
+    pub fn facts(&self) -> LockFacts {
+        LockFacts { lease: Some(self.ask.id), token: self.token, ..LockFacts::of(&self.ask) }
     }
 }
 

@@ -1,22 +1,22 @@
 //! The kept events.
 
-use mflow_platform::sqlite::{json_at, to_json};
-use mflow_protocol::{Event, EventData, EventId, EventKind, Result, Timestamp, limits};
+use mflow_platform::sqlite::to_json;
+use mflow_protocol::{Event, EventId, Happening, Result, Timestamp, limits};
 use rusqlite::params;
 
-use super::{Store, named_at};
+use super::Store;
 
 impl Store {
     pub fn last_event(&self) -> EventId {
         self.last_event
     }
 
-    pub fn add_event(&mut self, time: Timestamp, kind: EventKind, data: &EventData) -> Result<()> {
+    pub fn add_event(&mut self, time: Timestamp, what: &Happening) -> Result<()> {
         const TRIM_EVERY: u64 = 256;
         let id = self.last_event.0 + 1;
         self.write(
             "INSERT INTO events VALUES (?1, ?2, ?3, ?4)",
-            params![id, time.0, kind.name(), to_json(data)],
+            params![id, time.0, what.name(), to_json(&what.facts())],
         )?;
         self.last_event = EventId(id);
         if id > limits::KEPT_EVENTS && id.is_multiple_of(TRIM_EVERY) {
@@ -31,8 +31,9 @@ impl Store {
         loop {
             let rows = self.rows(sql, params![after.0, limits::PAGE], |row| {
                 let (id, time) = (EventId(row.get(0)?), Timestamp(row.get(1)?));
-                let known = named_at(row, 2).ok().zip(json_at(row, 3).ok());
-                Ok((id, known.map(|(kind, data)| Event { id, time, kind, data })))
+                let mut facts = serde_json::Deserializer::from_str(row.get_ref(3)?.as_str()?);
+                let known = Happening::read(row.get_ref(2)?.as_str()?, &mut facts);
+                Ok((id, known.map(|what| Event { id, time, what })))
             })?;
             let Some((last, _)) = rows.last() else { return Ok(Vec::new()) };
             after = *last;

@@ -48,7 +48,7 @@ fn added_lines_are_never_lost_or_doubled() {
         "edit.repaired",
     ] {
         assert!(
-            worlds.iter().flat_map(|world| &world.events).any(|event| event.kind.name() == kind),
+            worlds.iter().flat_map(|world| &world.events).any(|event| event.what.name() == kind),
             "no run had {kind}"
         );
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use mflow_protocol::{
-    ChangeKind, EventData, EventKind, LeaseKind, Reply, Request, Selection, limits,
+    ChangeKind, EditEvent, Event, Happening, LeaseKind, LockEvent, LockFacts, Reply, Request,
+    Selection, limits,
 };
 use mflow_testkit::disk::root;
 
@@ -18,11 +19,10 @@ pub fn check(world: &mut World) -> Result<(), String> {
 }
 
 fn no_silent_lost_edit(world: &mut World) -> Result<(), String> {
-    let losses = world
-        .events
-        .iter()
-        .filter(|event| event.kind == EventKind::EditLost)
-        .filter_map(|event| event.data.change);
+    let losses = world.events.iter().filter_map(|event| match &event.what {
+        Happening::Edit(EditEvent::Lost, facts) => facts.change,
+        _ => None,
+    });
     let losses: Vec<_> = losses.collect();
     let buried: Vec<_> = losses.into_iter().map(|id| (id, world.ask(Request::Show(id)))).collect();
     for (line, author) in &world.ledger.written {
@@ -68,17 +68,22 @@ fn no_wrong_author(world: &mut World) -> Result<(), String> {
     Ok(())
 }
 
+fn lock_events(world: &World) -> impl Iterator<Item = (&Event, LockEvent, &LockFacts)> {
+    world.events.iter().filter_map(|event| match &event.what {
+        Happening::Lock(kind, facts) => Some((event, *kind, facts)),
+        _ => None,
+    })
+}
+
 fn one_holder_per_path(world: &World) -> Result<(), String> {
-    let mut held = BTreeMap::<_, &EventData>::new();
+    let mut held = BTreeMap::<_, &LockFacts>::new();
     let mut last_token = None;
-    for event in &world.events {
-        let data = &event.data;
-        match event.kind {
-            EventKind::LockGranted => {
+    for (event, kind, data) in lock_events(world) {
+        match kind {
+            LockEvent::Granted => {
                 // A read holds nothing. It names what it waited for, the worktree among that.
                 let is_read = data.paths.iter().any(|path| path == "the worktree");
-                let are_edits =
-                    |other: &EventData| [other.kind, data.kind] == [Some(LeaseKind::Edit); 2];
+                let are_edits = |other: &LockFacts| [other.kind, data.kind] == [LeaseKind::Edit; 2];
                 if let Some(other) = held.values().find(|other| {
                     !is_read
                         && other.paths == data.paths
@@ -91,7 +96,7 @@ fn one_holder_per_path(world: &World) -> Result<(), String> {
                 }
                 held.insert(data.lease, data);
             }
-            EventKind::LockReleased | EventKind::LockExpired | EventKind::LockLost => {
+            LockEvent::Released | LockEvent::Expired | LockEvent::Lost => {
                 _ = held.remove(&data.lease)
             }
             _ => {}
@@ -101,7 +106,7 @@ fn one_holder_per_path(world: &World) -> Result<(), String> {
 }
 
 fn unnoticed_when_alone(world: &World) -> Result<(), String> {
-    let wait = world.events.iter().find(|event| event.kind == EventKind::LockWaiting);
+    let wait = lock_events(world).find(|(_, kind, _)| *kind == LockEvent::Waiting);
     match (world.options.agents, world.ledger.told.first(), wait) {
         (1, Some((_, text)), _) => Err(format!("alone, it was told: {text}")),
         (1, _, Some(event)) => Err(format!("alone, it waited: {event:?}")),
@@ -110,18 +115,18 @@ fn unnoticed_when_alone(world: &World) -> Result<(), String> {
 }
 
 fn every_wait_ends(world: &World) -> Result<(), String> {
-    use EventKind::{LockCancelled, LockDeadlock, LockGranted, LockTimeout, LockWaiting};
+    use LockEvent::{Cancelled, Deadlock, Granted, Timeout, Waiting};
 
     let mut waits = BTreeMap::new();
-    for event in &world.events {
-        match event.kind {
-            LockWaiting => _ = waits.insert(event.data.lease, event),
-            LockGranted | LockTimeout | LockDeadlock | LockCancelled => {
+    for (event, kind, data) in lock_events(world) {
+        match kind {
+            Waiting => _ = waits.insert(data.lease, event),
+            Granted | Timeout | Deadlock | Cancelled => {
                 // A repair has no caller that a long wait would hold up.
-                let is_long = |began: &&mflow_protocol::Event| {
-                    event.time.since(began.time) > limits::HOOK_WAIT && event.data.reason.is_none()
+                let is_long = |began: &&Event| {
+                    event.time.since(began.time) > limits::HOOK_WAIT && data.reason.is_none()
                 };
-                if let Some(began) = waits.remove(&event.data.lease).filter(is_long) {
+                if let Some(began) = waits.remove(&data.lease).filter(is_long) {
                     return Err(format!("the wait of {} lasted until {}", began.id, event.id));
                 }
             }

@@ -11,11 +11,13 @@ use mflow_client::worktree::Worktree;
 use mflow_platform::files::failed;
 use mflow_platform::git::Git;
 use mflow_protocol::time::format_duration;
-use mflow_protocol::{Code, Error, Event, EventId, EventKind, Request, Result};
+use mflow_protocol::{
+    Code, EditEvent, EditFacts, Error, Event, EventId, Happening, LockEvent, Request, Result,
+};
 use serde::Serialize;
 use serde_json::json;
 
-use super::events::describe;
+use super::events::{Line, related};
 use crate::context::LAUNCHER;
 use crate::output::{BAD, BOLD, GOOD, Output, paint};
 use agent::{Agent, FILES};
@@ -117,18 +119,21 @@ fn follow(mut client: Client, tally: &mut Tally, out: &mut Output) {
     {
         for event in events {
             after = event.id;
-            match event.kind {
-                EventKind::LockWaiting => tally.waits += 1,
-                EventKind::EditRefused => tally.refusals += 1,
+            let brief = match event.what.clone() {
+                Happening::Lock(kind @ LockEvent::Waiting, facts) => {
+                    tally.waits += 1;
+                    Line {
+                        details: Vec::from_iter(related("held by", &facts.others)),
+                        ..Line::of_lock(kind, &facts)
+                    }
+                }
+                Happening::Edit(kind @ EditEvent::Refused, facts) => {
+                    tally.refusals += 1;
+                    Line::of_edit(kind, &EditFacts { change: None, reason: None, ..facts })
+                }
                 _ => continue,
-            }
-            let data = mflow_protocol::EventData {
-                kind: None,
-                change: None,
-                reason: None,
-                ..event.data.clone()
             };
-            out.event(&event, || format!("  {}", describe(&Event { data, ..event.clone() })));
+            out.event(&event, || format!("  {}", brief.describe(&event.what)));
         }
     }
 }

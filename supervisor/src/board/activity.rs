@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use mflow_protocol::{AgentId, Event, EventKind, LeaseKind, Timestamp};
+use mflow_protocol::{
+    AgentEvent, AgentId, EditEvent, EditFacts, Event, EventId, Happening, LeaseKind, LockEvent,
+    LockFacts, SessionEvent, Timestamp,
+};
 use serde::Serialize;
 
 use super::agents::Names;
@@ -38,57 +41,88 @@ pub struct Contention {
     pub waited_ms: u64,
 }
 
+pub struct Edit {
+    pub id: EventId,
+    pub time: Timestamp,
+    pub kind: EditEvent,
+    pub data: EditFacts,
+}
+
 #[derive(Default)]
 pub struct Activity {
     /// The latest first.
-    pub edits: VecDeque<Event>,
+    pub edits: VecDeque<Edit>,
     pub files: BTreeMap<String, Contention>,
     turns: BTreeMap<AgentId, VecDeque<(Timestamp, Option<Doing>)>>,
 }
 
 impl Activity {
     pub fn hear(&mut self, event: &Event) {
-        use EventKind::*;
-
-        let (kind, data) = (event.kind, &event.data);
-        if kind.name().starts_with("edit.") {
-            self.edits.truncate(EDITS - 1);
-            self.edits.push_front(event.clone());
-        }
-        let has_waited = kind == LockGranted && self.is_waiting(data.agent.as_ref());
-        if has_waited || matches!(kind, LockWaiting | LockTimeout | EditRefused) {
-            for path in data.paths.iter().take(20) {
-                let file = self.files.entry(path.clone()).or_default();
-                file.waits += u64::from(kind == LockWaiting);
-                file.refusals += u64::from(kind == EditRefused);
-                file.waited_ms += data.waited_ms.unwrap_or(0);
-            }
-            if self.files.len() > FILES {
-                let calmest =
-                    self.ranked_files().into_iter().skip(FILES / 2).map(|(path, _)| path.clone());
-                calmest.collect::<Vec<_>>().iter().for_each(|path| {
-                    self.files.remove(path);
+        let doing = match &event.what {
+            Happening::Edit(kind, facts) => {
+                self.edits.truncate(EDITS - 1);
+                self.edits.push_front(Edit {
+                    id: event.id,
+                    time: event.time,
+                    kind: *kind,
+                    data: facts.clone(),
                 });
+                if *kind == EditEvent::Refused {
+                    self.count(&facts.paths, |file| file.refusals += 1);
+                }
+                return;
             }
-        }
-        let doing = match kind {
-            LockWaiting | SessionWaitingForApproval => Some(Doing::Waiting),
-            LockGranted if data.kind == Some(LeaseKind::Edit) => Some(Doing::Editing),
-            LockReleased if data.kind != Some(LeaseKind::Edit) => return,
-            LockGranted | LockReleased | LockExpired | LockTimeout | LockDeadlock
-            | LockCancelled | SessionStarted => Some(Doing::Thinking),
-            SessionRunning => Some(Doing::Thinking),
-            SessionEnded | SessionWaitingForSubagent => None,
+            Happening::Lock(kind, facts) => {
+                self.count_wait(*kind, facts);
+                match (kind, facts.kind == LeaseKind::Edit) {
+                    (LockEvent::Waiting, _) => Some(Doing::Waiting),
+                    (LockEvent::Granted, true) => Some(Doing::Editing),
+                    (LockEvent::Released, false) | (LockEvent::Refused | LockEvent::Lost, _) => {
+                        return;
+                    }
+                    _ => Some(Doing::Thinking),
+                }
+            }
+            Happening::Session(SessionEvent::WaitingForApproval, _) => Some(Doing::Waiting),
+            Happening::Agent(AgentEvent::Started, _)
+            | Happening::Session(SessionEvent::Running, _) => Some(Doing::Thinking),
+            Happening::Agent(AgentEvent::Ended, _)
+            | Happening::Session(SessionEvent::WaitingForSubagent, _) => None,
             _ => return,
         };
         // A person's shell holds locks, and doesn't think.
         let is_known = |agent: &&AgentId| agent.harness().is_some_and(|harness| harness != "shell");
-        data.agent.iter().filter(is_known).for_each(|agent| self.turn(agent, event.time, doing));
+        if let Some(agent) = event.what.agent().filter(is_known) {
+            self.turn(agent, event.time, doing);
+        }
     }
 
-    fn is_waiting(&self, agent: Option<&AgentId>) -> bool {
-        agent
-            .and_then(|agent| self.turns.get(agent)?.back())
+    fn count_wait(&mut self, kind: LockEvent, facts: &LockFacts) {
+        let has_waited = kind == LockEvent::Granted && self.is_waiting(&facts.agent);
+        if has_waited || matches!(kind, LockEvent::Waiting | LockEvent::Timeout) {
+            self.count(&facts.paths, |file| {
+                file.waits += u64::from(kind == LockEvent::Waiting);
+                file.waited_ms += facts.waited_ms.unwrap_or(0);
+            });
+        }
+    }
+
+    fn count(&mut self, paths: &[String], add: impl Fn(&mut Contention)) {
+        for path in paths.iter().take(20) {
+            add(self.files.entry(path.clone()).or_default());
+        }
+        if self.files.len() > FILES {
+            let calmest = self.ranked_files().into_iter().skip(FILES / 2);
+            for path in calmest.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+                self.files.remove(&path);
+            }
+        }
+    }
+
+    fn is_waiting(&self, agent: &AgentId) -> bool {
+        self.turns
+            .get(agent)
+            .and_then(VecDeque::back)
             .is_none_or(|(_, doing)| *doing == Some(Doing::Waiting))
     }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use mflow_protocol::text::{count, some_of};
 use mflow_protocol::time::format_duration;
-use mflow_protocol::{Event, EventKind, LeaseInfo, Overlap, PeerInfo, Status};
+use mflow_protocol::{EditEvent, LeaseInfo, Overlap, PeerInfo, Status};
 
-use super::activity::Activity;
+use super::activity::{Activity, Edit};
 use super::agents::Names;
 use super::{Action, Detail, Offer, Row, Section, Tone, clock};
 use crate::loops::{Loop, Phase};
@@ -126,20 +126,18 @@ pub fn contended(activity: &Activity) -> Section {
 }
 
 pub fn edits(activity: &Activity, names: &Names) -> Section {
-    let row = |Event { id, time, kind, data }: &Event| {
+    let row = |Edit { id, time, kind, data }: &Edit| {
         let tone = match kind {
-            EventKind::EditApplied => Tone::Good,
-            EventKind::EditExternal => Tone::Quiet,
-            EventKind::EditLost | EventKind::EditViolation => Tone::Bad,
+            EditEvent::Applied => Tone::Good,
+            EditEvent::External => Tone::Quiet,
+            EditEvent::Lost | EditEvent::Violation => Tone::Bad,
             _ => Tone::Waiting,
         };
         let (author, paths) = (
             data.agent.as_ref().map_or_else(|| "unknown".to_owned(), |agent| names.of(agent)),
             some_of(&data.paths),
         );
-        let undo = data
-            .change
-            .filter(|_| matches!(kind, EventKind::EditApplied | EventKind::EditExternal));
+        let undo = data.change.filter(|_| matches!(kind, EditEvent::Applied | EditEvent::External));
         Row {
             offers: undo
                 .iter()

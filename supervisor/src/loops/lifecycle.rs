@@ -6,7 +6,7 @@ use std::time::Duration;
 use mflow_agent::budget::{Budget, Usage};
 use mflow_agent::new_id;
 use mflow_platform::os::Process;
-use mflow_protocol::{Code, Error, EventKind, Result, Root, Timestamp, limits, named, text};
+use mflow_protocol::{Code, Error, LoopEvent, Result, Root, Timestamp, limits, named, text};
 use serde::{Deserialize, Serialize};
 
 use super::{Spec, Term, Trigger};
@@ -33,17 +33,17 @@ impl Phase {
         matches!(self, Self::Sleeping | Self::Working | Self::NeedsInput)
     }
 
-    pub fn event(self) -> EventKind {
+    pub fn event(self) -> LoopEvent {
         match self {
-            Self::Draft => EventKind::LoopDrafted,
-            Self::Sleeping => EventKind::LoopSleeping,
-            Self::Working => EventKind::LoopWorking,
-            Self::NeedsInput => EventKind::LoopNeedsInput,
-            Self::Blocked => EventKind::LoopBlocked,
-            Self::Paused => EventKind::LoopPaused,
-            Self::Completed => EventKind::LoopCompleted,
-            Self::Failed => EventKind::LoopFailed,
-            Self::Stopped => EventKind::LoopStopped,
+            Self::Draft => LoopEvent::Drafted,
+            Self::Sleeping => LoopEvent::Sleeping,
+            Self::Working => LoopEvent::Working,
+            Self::NeedsInput => LoopEvent::NeedsInput,
+            Self::Blocked => LoopEvent::Blocked,
+            Self::Paused => LoopEvent::Paused,
+            Self::Completed => LoopEvent::Completed,
+            Self::Failed => LoopEvent::Failed,
+            Self::Stopped => LoopEvent::Stopped,
         }
     }
 }

@@ -12,7 +12,7 @@ mod templates;
 mod tool;
 mod trigger;
 
-use mflow_protocol::{Error, EventData, Result};
+use mflow_protocol::{Error, Happening, Result, WorkFacts};
 
 use crate::session::Store;
 use crate::turns::control::Control;
@@ -25,14 +25,11 @@ pub(crate) use tool::DraftLoop;
 pub use trigger::Trigger;
 
 impl Loop {
-    pub fn event_data(&self) -> EventData {
+    /// That it has entered its present state.
+    pub fn happening(&self) -> Happening {
         let session = self.running.as_ref().map(|running| running.session.clone());
-        EventData {
-            name: Some(self.name.clone()),
-            session,
-            reason: self.reason.clone(),
-            ..EventData::default()
-        }
+        let facts = WorkFacts { name: self.name.clone(), session, reason: self.reason.clone() };
+        Happening::Loop(self.state.event(), facts)
     }
 }
 
@@ -69,7 +66,7 @@ impl Control {
         let (it, done) =
             self.store.update_loop(&self.store.find_loop(name)?.id, |_, it| change(it))?;
         if self.worktree.state.is_active() {
-            self.post(it.state.event(), it.event_data())?;
+            self.post(it.happening())?;
         }
         Ok((it, done))
     }

@@ -171,7 +171,7 @@ impl Runner {
         };
         let (it, running) = supervisor.write(begin).await?;
         let Some(running) = running else { return Ok(None) };
-        supervisor.post(it.state.event(), it.event_data());
+        supervisor.post(it.happening());
         (self.tell)(News::Began(&it));
         let span = tracing::info_span!("run", of = %it.id, number = running.number);
         let performed = self.perform(&it, &running, (*environment).clone()).instrument(span).await;
@@ -199,7 +199,7 @@ impl Runner {
     }
 
     async fn announce(&self, it: &Loop, run: &Run) {
-        self.supervisor.post(it.state.event(), it.event_data());
+        self.supervisor.post(it.happening());
         (self.tell)(News::Ended(it, run));
         let is_news = !matches!(it.state, Phase::Sleeping | Phase::Working | Phase::Stopped);
         if let Some(environment) = self.environment(it).filter(|_| is_news)

@@ -75,7 +75,7 @@ async fn draft(live: &Live, asked: Arguments) -> Result<String> {
     };
     let it = Loop::draft(name, live.setup.worktree.root(), draft.finish()?);
     let it = live.supervisor.write(move |store| store.add_loop(&it).map(|_| it)).await?;
-    live.supervisor.post(it.state.event(), it.event_data());
+    live.supervisor.post(it.happening());
     Ok(format!(
         "Drafted. It does nothing until the user has looked at it with `mflow loops show {0}` and run `mflow loops activate {0}`.",
         it.id

@@ -14,7 +14,9 @@ use mflow_agent::new_id;
 use mflow_agent::permissions::{Mode, Profile};
 use mflow_harness::Harness;
 use mflow_platform::os::Process;
-use mflow_protocol::{AgentId, Error, EventData, EventKind, Root, Timestamp, named, text};
+use mflow_protocol::{
+    AgentId, Error, Happening, Root, SessionEvent, SessionFacts, Timestamp, named, text,
+};
 use serde::{Deserialize, Serialize};
 
 pub use approvals::{Answer, Approval, Grant, Lasting};
@@ -49,19 +51,19 @@ impl State {
         )
     }
 
-    pub fn event(self) -> EventKind {
+    pub fn event(self) -> SessionEvent {
         match self {
-            Self::Idle => EventKind::SessionIdle,
-            Self::Queued => EventKind::SessionQueued,
-            Self::Running => EventKind::SessionRunning,
-            Self::Retrying => EventKind::SessionRetrying,
-            Self::WaitingForInput => EventKind::SessionWaitingForInput,
-            Self::WaitingForApproval => EventKind::SessionWaitingForApproval,
-            Self::WaitingForLock => EventKind::SessionWaitingForLock,
-            Self::WaitingForSubagent => EventKind::SessionWaitingForSubagent,
-            Self::Completed => EventKind::SessionCompleted,
-            Self::Failed => EventKind::SessionFailed,
-            Self::Cancelled => EventKind::SessionCancelled,
+            Self::Idle => SessionEvent::Idle,
+            Self::Queued => SessionEvent::Queued,
+            Self::Running => SessionEvent::Running,
+            Self::Retrying => SessionEvent::Retrying,
+            Self::WaitingForInput => SessionEvent::WaitingForInput,
+            Self::WaitingForApproval => SessionEvent::WaitingForApproval,
+            Self::WaitingForLock => SessionEvent::WaitingForLock,
+            Self::WaitingForSubagent => SessionEvent::WaitingForSubagent,
+            Self::Completed => SessionEvent::Completed,
+            Self::Failed => SessionEvent::Failed,
+            Self::Cancelled => SessionEvent::Cancelled,
         }
     }
 }
@@ -217,12 +219,11 @@ impl Session {
         self.agent.as_str().split([':', '/']).nth(1).unwrap_or(&self.id)
     }
 
-    pub fn event_data(&self) -> EventData {
-        EventData {
-            agent: Some(self.agent.clone()),
-            session: Some(self.id.clone()),
-            ..EventData::default()
-        }
+    pub fn happening(&self, kind: SessionEvent, reason: Option<String>) -> Happening {
+        Happening::Session(
+            kind,
+            SessionFacts { agent: self.agent.clone(), session: self.id.clone(), reason },
+        )
     }
 
     /// Whose name its model's edits have in the journal.

@@ -13,7 +13,7 @@ use mflow_agent::budget::Budget;
 use mflow_client::worktree::Worktree;
 use mflow_harness::Environment;
 use mflow_platform::os;
-use mflow_protocol::{Code, Error, EventData, Result, text};
+use mflow_protocol::{Code, Error, Happening, Result, WorkFacts, text};
 
 use crate::config::UserConfig;
 use crate::scheduler::Job;
@@ -187,13 +187,8 @@ impl Swarm<'_> {
     fn announce(&self, report: &Report) {
         let reason =
             report.error.as_ref().map(|error| mflow_protocol::text::headline(&error.message));
-        let data = EventData {
-            name: Some(report.id.clone()),
-            session: report.session.clone(),
-            reason,
-            ..EventData::default()
-        };
-        self.supervisor.post(report.state.event(), data);
+        let data = WorkFacts { name: report.id.clone(), session: report.session.clone(), reason };
+        self.supervisor.post(Happening::Task(report.state.event(), data));
         self.listener.task(report);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mflow_agent::new_id;
 use mflow_platform::os::{self, Process};
 use mflow_protocol::text::some_of;
-use mflow_protocol::{Code, Error, EventKind, Result, Timestamp, limits, named};
+use mflow_protocol::{Code, Error, Result, TaskEvent, Timestamp, limits, named};
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, Task};
@@ -26,13 +26,13 @@ named! {
 }
 
 impl Outcome {
-    pub fn event(self) -> EventKind {
+    pub fn event(self) -> TaskEvent {
         match self {
-            Self::Started => EventKind::TaskStarted,
-            Self::Completed => EventKind::TaskCompleted,
-            Self::Failed => EventKind::TaskFailed,
-            Self::Skipped => EventKind::TaskSkipped,
-            Self::Cancelled => EventKind::TaskCancelled,
+            Self::Started => TaskEvent::Started,
+            Self::Completed => TaskEvent::Completed,
+            Self::Failed => TaskEvent::Failed,
+            Self::Skipped => TaskEvent::Skipped,
+            Self::Cancelled => TaskEvent::Cancelled,
         }
     }
 }

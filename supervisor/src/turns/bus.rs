@@ -4,11 +4,13 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use mflow_client::Client;
-use mflow_protocol::{Code, Error, Event, EventData, EventId, EventKind, Request, Result, limits};
+use mflow_protocol::{
+    Code, Error, Event, EventId, Happening, Request, Result, SessionEvent, limits,
+};
 use tokio::sync::{oneshot, watch};
 
 enum Outgoing {
-    Event(EventKind, Box<EventData>),
+    Event(Box<Happening>),
     Flush(oneshot::Sender<EventId>),
 }
 
@@ -85,8 +87,8 @@ impl Bus {
         Self { outgoing, followed }
     }
 
-    pub fn post(&self, kind: EventKind, data: EventData) {
-        let _ = self.outgoing.send(Outgoing::Event(kind, data.into()));
+    pub fn post(&self, what: Happening) {
+        let _ = self.outgoing.send(Outgoing::Event(what.into()));
     }
 
     /// Waits until all that was posted is in the history, and all of the history has been heard.
@@ -111,13 +113,13 @@ fn post_all(mut client: Client, queue: &Receiver<Outgoing>) {
         let (mut events, mut flushes) = (Vec::new(), Vec::new());
         let (mut next, mut until) = (Some(first), Instant::now() + GATHERING);
         while let Some(outgoing) = next {
-            if !matches!(outgoing, Outgoing::Event(EventKind::SessionProgress, _)) {
+            let is_progress = matches!(&outgoing, Outgoing::Event(what) if matches!(**what, Happening::Session(SessionEvent::Progress, _)));
+            if !is_progress {
                 until = Instant::now();
             }
             match outgoing {
-                Outgoing::Event(kind @ EventKind::SessionProgress, data)
-                    if events.contains(&(kind, (*data).clone())) => {}
-                Outgoing::Event(kind, data) => events.push((kind, *data)),
+                Outgoing::Event(what) if is_progress && events.contains(&*what) => {}
+                Outgoing::Event(what) => events.push(*what),
                 Outgoing::Flush(sender) => flushes.push(sender),
             }
             let has_room = events.len() < limits::PAGE;

@@ -6,7 +6,7 @@ use mflow_client::worktree::Worktree;
 use mflow_client::{Client, Launcher};
 use mflow_harness::Environment;
 use mflow_protocol::{
-    Change, ChangeId, Error, EventData, EventId, EventKind, Request, Result, Selection, limits,
+    Change, ChangeId, Error, EventId, Happening, Request, Result, Selection, SessionEvent, limits,
 };
 
 use super::{Follower, Setup};
@@ -28,8 +28,8 @@ impl Control {
         Client::new(self.worktree.clone(), self.launcher.clone())
     }
 
-    pub fn post(&self, kind: EventKind, data: EventData) -> Result<()> {
-        self.client().ask::<EventId>(&Request::Post(vec![(kind, data)])).map(drop)
+    pub fn post(&self, what: Happening) -> Result<()> {
+        self.client().ask::<EventId>(&Request::Post(vec![what])).map(drop)
     }
 
     /// Refuses a turn that couldn't start.
@@ -69,14 +69,14 @@ impl Control {
             Ok(session.clone())
         })?;
         if session.turn.is_some() {
-            self.post(EventKind::SessionCancelling, session.event_data())?;
+            self.post(session.happening(SessionEvent::Cancelling, None))?;
         }
         Ok(session)
     }
 
     pub fn answer(&self, name: Option<&str>, answer: Answer) -> Result<Approval> {
         let (approval, session) = self.store.answer(name, answer)?;
-        self.post(EventKind::SessionAnswered, session.event_data()).map(|()| approval)
+        self.post(session.happening(SessionEvent::Answered, None)).map(|()| approval)
     }
 
     /// Waits until the session has no turn under way, or `patience` runs out. With `after`, it shows
@@ -116,7 +116,7 @@ impl Control {
             let has_no_agent = session.state == State::Queued || turn.is_cancelling;
             let soon = has_no_agent.then(|| Instant::now() + Duration::from_secs(1));
             let is_about_it = |event: &mflow_protocol::Event| {
-                event.data.agent.as_ref().is_some_and(|agent| session.agent.covers(agent))
+                event.what.agent().is_some_and(|agent| session.agent.covers(agent))
             };
             while let events @ [_, ..] = &follower.next(deadline.into_iter().chain(soon).min())?[..]
             {

@@ -8,7 +8,7 @@ use mflow_agent::budget::Budget;
 use mflow_agent::provider::Delta;
 use mflow_agent::workspace::Workspace;
 use mflow_protocol::text::headline;
-use mflow_protocol::{Agent, EventData, EventKind, Result, limits};
+use mflow_protocol::{Agent, Result, SessionEvent, limits};
 use tokio::sync::Notify;
 
 use super::claims::Claims;
@@ -149,15 +149,12 @@ impl Live {
                     detail.clone().or_else(|| Some(error.as_ref()?.message.clone())),
                 );
             }
-            _ => self.announce(EventKind::SessionProgress, None),
+            _ => self.announce(SessionEvent::Progress, None),
         }
     }
 
-    pub(super) fn announce(&self, kind: EventKind, reason: Option<String>) {
-        self.supervisor.bus.post(
-            kind,
-            EventData { reason: reason.as_deref().map(headline), ..self.session.event_data() },
-        );
+    pub(super) fn announce(&self, kind: SessionEvent, reason: Option<String>) {
+        self.supervisor.bus.post(self.session.happening(kind, reason.as_deref().map(headline)));
     }
 
     pub fn show(&self, delta: Delta<'_>) {

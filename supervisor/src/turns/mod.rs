@@ -25,7 +25,7 @@ use mflow_agent::{Stop, cancelled};
 use mflow_client::worktree::Worktree;
 use mflow_client::{AsyncClient, Client, Launcher};
 use mflow_platform::os::{self, Signal};
-use mflow_protocol::{AgentId, Code, Error, Event, EventData, EventKind, Result};
+use mflow_protocol::{AgentEvent, AgentId, Code, Error, Event, Happening, Result, SessionEvent};
 
 use crate::session::{Record, Session, Store};
 use bus::Bus;
@@ -120,8 +120,8 @@ impl Supervisor {
         (self.launcher.program)()
     }
 
-    pub fn post(&self, kind: EventKind, data: EventData) {
-        self.bus.post(kind, data);
+    pub fn post(&self, what: Happening) {
+        self.bus.post(what);
     }
 
     /// Waits until what was posted is in the history, and the sessions have heard all of that.
@@ -134,17 +134,18 @@ impl Supervisor {
     }
 
     fn hear(&self, event: &Event) {
-        // An agent that ends may be the run of a daemon that has died.
-        let is_own_end = event.kind == EventKind::SessionEnded
-            && event.data.agent.as_ref().and_then(AgentId::harness) == Some("mflow");
-        if is_own_end
-            || event.kind == EventKind::SessionAnswered
-            || event.kind.name().starts_with("loop.")
-        {
+        let may_concern_a_loop = match &event.what {
+            // An agent that ends may be the run of a daemon that has died.
+            Happening::Agent(AgentEvent::Ended, facts) => facts.agent.harness() == Some("mflow"),
+            Happening::Session(SessionEvent::Answered, _) | Happening::Loop(..) => true,
+            _ => false,
+        };
+        if may_concern_a_loop {
             self.loops_changed.notify_waiters();
         }
-        let Some(agent) = &event.data.agent else { return };
-        if let (EventKind::SessionStarted, [starter]) = (event.kind, &event.data.others[..])
+        let Some(agent) = event.what.agent() else { return };
+        if let Happening::Agent(AgentEvent::Started, facts) = &event.what
+            && let [starter] = &facts.others[..]
             && let Some(live) = self.live_of(starter)
         {
             self.lives.insert(agent.clone(), Arc::downgrade(&live));

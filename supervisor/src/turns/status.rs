@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use mflow_agent::cancelled;
-use mflow_protocol::{AgentId, Event, EventKind, LeaseId, LeaseKind, RepoPath, Result, text};
+use mflow_protocol::{
+    AgentEvent, AgentId, EditEvent, EditFacts, Event, Happening, LeaseId, LeaseKind, LockEvent,
+    LockFacts, RepoPath, Result, SessionEvent, text,
+};
 
 use super::Live;
 use crate::session::{Entry, State};
@@ -24,6 +27,34 @@ pub struct Status {
 }
 
 impl Status {
+    fn hear(&mut self, what: &Happening) {
+        match what {
+            Happening::Lock(kind, facts) => self.hear_of_lock(*kind, facts),
+            Happening::Edit(EditEvent::Applied, facts) => {
+                self.denied.retain(|file| facts.paths.iter().all(|path| path != file.as_str()));
+            }
+            Happening::Agent(AgentEvent::Started, facts) if !facts.others.is_empty() => {
+                self.harness_agent = facts.agent.with_parents().last();
+            }
+            _ => {}
+        }
+    }
+
+    fn hear_of_lock(&mut self, kind: LockEvent, facts: &LockFacts) {
+        let gave_up = matches!(kind, LockEvent::Refused | LockEvent::Timeout | LockEvent::Deadlock);
+        if gave_up && facts.kind == LeaseKind::Edit {
+            self.denied.extend(facts.files.iter().cloned());
+            self.was_deadlocked |= kind == LockEvent::Deadlock;
+        }
+        let Some(lease) = facts.lease else { return };
+        if kind == LockEvent::Waiting {
+            let (paths, holders) = (text::some_of(&facts.paths), text::some_of(&facts.others));
+            self.lock_waits.insert(lease, format!("{paths}, held by {holders}"));
+        } else {
+            self.lock_waits.remove(&lease);
+        }
+    }
+
     fn current(&self) -> Option<(State, Option<String>)> {
         match self.lock_waits.values().next() {
             _ if self.is_closed => None,
@@ -91,47 +122,16 @@ impl Live {
 
     /// An event about this session's agent, or one of its harness's.
     pub(super) fn hear(&self, event: &Event) {
-        let (kind, data) = (event.kind, &event.data);
-        let heard = self.change_status_now(|status| {
-            let gave_up = matches!(
-                kind,
-                EventKind::LockRefused | EventKind::LockTimeout | EventKind::LockDeadlock
-            );
-            if gave_up && data.kind == Some(LeaseKind::Edit) {
-                status.denied.extend(data.files.iter().cloned());
-                status.was_deadlocked |= kind == EventKind::LockDeadlock;
+        let heard = self.change_status_now(|status| status.hear(&event.what));
+        let mut logged = Ok(());
+        match &event.what {
+            Happening::Edit(EditEvent::Applied, EditFacts { paths, change, .. }) => {
+                logged = self.log_now(Entry::Changed { paths: paths.clone(), change: *change });
             }
-            match (kind, data.lease) {
-                (EventKind::LockWaiting, Some(lease)) => {
-                    let wait = format!(
-                        "{}, held by {}",
-                        text::some_of(&data.paths),
-                        text::some_of(&data.others)
-                    );
-                    status.lock_waits.insert(lease, wait);
-                }
-                (_, Some(lease)) => drop(status.lock_waits.remove(&lease)),
-                (EventKind::EditApplied, _) => {
-                    status.denied.retain(|file| data.paths.iter().all(|path| path != file.as_str()))
-                }
-                (EventKind::SessionStarted, _) if !data.others.is_empty() => {
-                    status.harness_agent =
-                        data.agent.as_ref().and_then(|agent| agent.with_parents().last());
-                }
-                _ => {}
-            }
-        });
-        let logged = match kind {
-            EventKind::EditApplied => {
-                self.log_now(Entry::Changed { paths: data.paths.clone(), change: data.change })
-            }
-            _ => Ok(()),
-        };
-        match kind {
-            EventKind::SessionCancelling if self.is_asked_to_cancel() => {
+            Happening::Session(SessionEvent::Cancelling, _) if self.is_asked_to_cancel() => {
                 self.stop.because(cancelled())
             }
-            EventKind::SessionAnswered => self.answered.notify_waiters(),
+            Happening::Session(SessionEvent::Answered, _) => self.answered.notify_waiters(),
             _ => {}
         }
         if let Err(error) = heard.and(logged) {

@@ -8,7 +8,7 @@ use mflow_agent::permissions::Profile;
 use mflow_agent::{Stop, cancelled};
 use mflow_platform::os;
 use mflow_protocol::text::headline;
-use mflow_protocol::{Error, EventKind, Milestone, Result};
+use mflow_protocol::{Error, Milestone, Result, SessionEvent};
 use tracing::Instrument;
 
 use super::{Listener, Live, Setup, Supervisor, Ticket};
@@ -112,7 +112,7 @@ impl Supervisor {
 
 impl Live {
     async fn begin(self: &Arc<Self>) -> Result<()> {
-        self.announce(EventKind::SessionQueued, None);
+        self.announce(SessionEvent::Queued, None);
         // A cancellation may have been asked for before this process was listening.
         if self.is_asked_to_cancel() {
             self.stop.because(cancelled());

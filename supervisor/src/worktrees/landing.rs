@@ -8,8 +8,8 @@ use mflow_agent::new_id;
 use mflow_harness::intercept::{Action, Ending, ToolCall};
 use mflow_platform::git::{Git, branch, git_dir};
 use mflow_protocol::{
-    Code, Error, EventData, EventKind, Intent, Outcome, RepoPath, Result, Seen, Unsure, limits,
-    text,
+    Code, Error, Happening, Intent, Outcome, RepoPath, Result, Seen, Unsure, WorktreeEvent,
+    WorktreeFacts, limits, text,
 };
 use serde::Serialize;
 
@@ -98,9 +98,9 @@ async fn in_turn(
                     .map(|path| path.as_str().to_owned())
                     .take(limits::PAGE)
                     .collect();
-                let data =
-                    EventData { paths, name: Some(name.to_owned()), ..live.session.event_data() };
-                live.supervisor.post(EventKind::WorktreeLanded, data);
+                let (agent, session) = (live.session.agent.clone(), live.session.id.clone());
+                let facts = WorktreeFacts { agent, paths, session, name: name.to_owned() };
+                live.supervisor.post(Happening::Worktree(WorktreeEvent::Landed, facts));
                 return Ok(Ok(Landed { commit: prepared.commit, target, files: prepared.files }));
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mflow_client::history::with_executable;
 use mflow_protocol::{
-    AgentId, ChangeKind, EventData, EventKind, LeaseId, RepoPath, Result, limits,
+    AgentId, ChangeKind, Happening, LeaseId, RepoPath, Result, SyncEvent, SyncFacts, limits,
 };
 
 use super::git::Lookups;
@@ -205,9 +205,8 @@ impl Engine {
     fn note_conflict(&mut self, path: &RepoPath, mut track: Track, theirs: Stamp) -> Result<()> {
         if track.conflict.is_none() {
             let peer = self.latest(path).map(|latest| latest.checkout.clone());
-            let data =
-                EventData { paths: vec![path.as_str().to_owned()], peer, ..EventData::default() };
-            self.emit(EventKind::SyncConflict, data)?;
+            let data = SyncFacts { paths: vec![path.as_str().to_owned()], peer };
+            self.emit(Happening::Sync(SyncEvent::Conflict, data))?;
             track.conflict = Some(theirs);
         }
         self.set_track(path, track);

@@ -122,7 +122,7 @@ fn draft(context: &Context, flags: DraftFlags, out: &mut Output) -> Result<u8> {
     switch_on_if_new(context, out)?;
     let control = context.control()?;
     control.store.add_loop(&it)?;
-    control.post(it.state.event(), it.event_data())?;
+    control.post(it.happening())?;
     out.comment(&format!("It does nothing until `mflow loops activate {}`.", it.id));
     Ok(out.result("loop.drafted", &as_json(&it), || views::facts(&it)))
 }

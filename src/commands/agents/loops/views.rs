@@ -209,8 +209,10 @@ pub fn monitor(control: &Control, name: Option<&str>, out: &mut Output) -> Resul
                 &format!("{}  {}", clock(os::now()), table(0, [row(it)])),
             );
         }
-        let events =
-            follower.next(None)?.into_iter().filter(|event| event.kind.name().starts_with("loop."));
-        news = events.filter_map(|event| control.store.find_loop(&event.data.name?).ok()).collect();
+        let changed = |event: mflow_protocol::Event| match event.what {
+            mflow_protocol::Happening::Loop(_, facts) => control.store.find_loop(&facts.name).ok(),
+            _ => None,
+        };
+        news = follower.next(None)?.into_iter().filter_map(changed).collect();
     }
 }
