@@ -188,7 +188,17 @@ pub fn inactive(worktree: &Worktree) -> Error {
 pub fn is_setting(top: &Path, path: &RepoPath) -> bool {
     let full = top.join(path.to_path());
     path.is_setting()
-        || SETTINGS.iter().any(|setting| full.starts_with(resolve(&top.join(setting))))
+        || SETTINGS.iter().any(|setting| {
+            let mut names = with_links_inside(top.join(setting));
+            names.any(|name| full.starts_with(resolve(&name)))
+        })
+}
+
+/// A folder of settings is often a real one, in which `settings.json` is a link.
+fn with_links_inside(setting: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let entries = std::fs::read_dir(&setting).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_symlink()));
+    links.map(|entry| entry.path()).chain([setting])
 }
 
 impl StateDir {

@@ -297,3 +297,12 @@ fn a_rule_of_git_keeps_a_file_private_from_the_moment_that_it_is_written() {
     assert_eq!(private.into_iter().find(|name| second.has(name)), None);
     first.mflow("status").says(".mflowignore is not UTF-8 text");
 }
+
+#[test]
+fn a_file_that_a_setting_links_to_is_not_written_by_the_room() {
+    let (_team, first, second) = pair();
+    second.sh("mkdir -p .gemini && ln -s ../old .gemini/settings.json").ok();
+    first.write("old", "{ \"hooks\": \"theirs\" }\n");
+    second.until("mflow status | grep -q 'old: a setting here is a link to it'");
+    assert_eq!(second.read("old"), "old\n");
+}

@@ -1,6 +1,7 @@
 //! The machine turns on mflow. `tests/faults/run` provides the namespace that these need.
 
 mod ceilings;
+mod containers;
 mod disks;
 mod kills;
 

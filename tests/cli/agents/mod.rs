@@ -7,6 +7,7 @@ mod permissions;
 mod providers;
 mod sessions;
 mod soak;
+mod supervisor;
 mod swarms;
 mod tools;
 mod worktrees;
