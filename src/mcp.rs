@@ -302,7 +302,9 @@ impl Server {
 
 #[tool_handler(
     name = "mflow",
-    instructions = "Other agents may be working in this repository. Your edits are protected automatically. Use `commit` and `undo` in place of git commands that would take their work too."
+    instructions = "Other agents may be working in this repository. \
+            Your edits are protected automatically. \
+            Use `commit` and `undo` in place of git commands that would take their work too."
 )]
 impl ServerHandler for Server {}
 

@@ -63,7 +63,14 @@ impl Output {
         data: &impl Serialize,
     ) {
         let envelope = json!({
-            "protocol": "mflow.cli.v1", "kind": kind, "event": name, "eventID": id, "timestamp": time, "sessionID": self.session, "data": data,
+
+                       "protocol": "mflow.cli.v1",
+            "kind": kind,
+            "event": name,
+            "eventID": id,
+            "timestamp": time,
+            "sessionID": self.session,
+            "data": data,
         });
         self.raw(format!("{envelope}\n").as_bytes());
     }

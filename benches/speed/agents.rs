@@ -125,7 +125,8 @@ pub fn many() {
     waits.into_iter().for_each(|wait| drop(wait.finish().ok()));
     let [supervisor, coordinator] = pids.map(|pid| memory(pid, "VmHWM"));
     println!(
-        "  {SESSIONS} sessions of 20 steps: {took:.2?}; peaks of {supervisor:.0} MiB in the supervisor and {coordinator:.0} in the coordinator"
+        "  {SESSIONS} sessions of 20 steps: {took:.2?}; \
+            peaks of {supervisor:.0} MiB in the supervisor and {coordinator:.0} in the coordinator"
     );
     ids.iter().for_each(|id| {
         assert_eq!(

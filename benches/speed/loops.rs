@@ -42,7 +42,8 @@ pub fn run() {
         });
         let own = memory(daemon.pid(), "RssAnon");
         println!(
-            "  50 loops, after {runs} runs and {:.0?}: {own:.1} MiB of its own; on disk {sessions:.1} MiB of sessions, {events:.1} of events",
+            "  50 loops, after {runs} runs and {:.0?}: {own:.1} MiB of its own; \
+            on disk {sessions:.1} MiB of sessions, {events:.1} of events",
             began.elapsed()
         );
     }

@@ -178,7 +178,7 @@ impl LeaseInfo {
 
 /// What holds for an agent, its subagents, and the agents of a harness that it runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charge {
+pub struct AgentTerms {
     /// Its claims, which admit their edits and can't end while they wait.
     pub claims: Vec<LeaseId>,
     pub read_only: bool,

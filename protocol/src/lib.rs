@@ -39,7 +39,7 @@ pub use journal::{
     Applied, BlameLine, Change, ChangeId, ChangeKind, FileDiff, FilePatch, Hash, Reversal,
     Selection, Version, hex_version,
 };
-pub use lease::{Ask, Charge, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
+pub use lease::{AgentTerms, Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
 pub use path::{Key, RepoPath, Root, SETTINGS};
 pub use request::{FromReply, Greeting, Reply, Request, Rewrite, Side, SyncCommand};
 pub use scope::{Place, Scope, Shape};

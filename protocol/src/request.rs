@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agent, AgentId, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Charge, Error,
+    Agent, AgentId, AgentTerms, Applied, BlameLine, Call, CallEnd, Caller, Change, ChangeId, Error,
     Event, EventId, FileDiff, FilePatch, Happening, LeaseId, LeaseInfo, LockRequest, Milestone,
     Overlap, Place, Receipt, RepoPath, Revert, Root, Selected, Selection, Status, Token, Verdict,
     Version, hex_version,
@@ -58,11 +58,11 @@ pub enum Request {
         root: Root,
         milestone: Milestone,
     },
-    /// Replaces the agent's earlier charge.
-    TakeCharge {
+    /// Replaces the agent's earlier terms.
+    SetTerms {
         agent: Agent,
         root: Root,
-        charge: Charge,
+        terms: AgentTerms,
     },
 
     Lock(LockRequest),

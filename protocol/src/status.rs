@@ -28,7 +28,8 @@ pub struct AgentInfo {
     pub name: String,
     pub pid: Option<u32>,
     /// The session of mflow's that runs it.
-    pub sponsor: Option<AgentId>,
+    #[serde(rename = "sponsor")]
+    pub starter: Option<AgentId>,
     pub began: Timestamp,
     pub last_seen: Timestamp,
     pub edits: u64,

@@ -114,7 +114,10 @@ pub fn by_flags(context: &Context, flags: &RoomFlags, out: &Output) -> Result<Op
     // Whoever the rotation shut out can still read the room of the old secret.
     let same = earlier.as_ref().filter(|it| flags.room.iter().all(|room| *room == it.invite.room));
     if secret.take_if(|secret| same.is_some_and(|same| same.has_retired(secret))).is_some() {
-        out.comment("MFLOW_SECRET holds a secret that this room has replaced, so it is not used. To go back to it, run `mflow leave` first.");
+        out.comment(
+            "MFLOW_SECRET holds a secret that this room has replaced, so it is not used. \
+            To go back to it, run `mflow leave` first.",
+        );
     }
     let earlier = earlier.map(|earlier| earlier.invite);
     let names_relay = flags.relay.is_some() || flags.signaling.is_some();
@@ -123,7 +126,11 @@ pub fn by_flags(context: &Context, flags: &RoomFlags, out: &Output) -> Result<Op
     // The config never moves a checkout that is in a room, and never starts one.
     if !is_asked && secret.is_none() {
         if let (Some(room), None) = (&suggested.room, &earlier) {
-            out.comment(&format!("This repository's team uses the room {}. To join, run `mflow join` with an invite, or set MFLOW_SECRET.", text::one_line(room)));
+            out.comment(&format!(
+                "This repository's team uses the room {}. \
+            To join, run `mflow join` with an invite, or set MFLOW_SECRET.",
+                text::one_line(room)
+            ));
         }
         return Ok(None);
     }

@@ -61,7 +61,12 @@ pub fn invite(context: &Context, signaling: Option<&str>, out: &mut Output) -> R
     let invite = joined(context)?.invite;
     let addresses = Address::parse_all(signaling.unwrap_or(&invite.relay))?;
     let address = Address::list(&addresses);
-    let warning = addresses.iter().all(Address::is_loopback).then(|| format!("{address} is a loopback address, so this invite works only on this machine. Name one that teammates can reach with --signaling."));
+    let warning = addresses.iter().all(Address::is_loopback).then(|| {
+        format!(
+            "{address} is a loopback address, so this invite works only on this machine. \
+            Name one that teammates can reach with --signaling."
+        )
+    });
     out.comment("Whoever has this can join the room and read what is shared in it. They run `mflow join` and paste it:");
     let text = Invite { relay: address, ..invite }.to_text();
     let status =
@@ -80,7 +85,11 @@ pub fn secret(context: &Context, rotate: bool, out: &mut Output) -> Result<u8> {
     let membership = joined(context)?;
     if rotate {
         joining::enter(context, &joining::rotated(context, &membership)?, out)?;
-        return Ok(out.result("room.rotated", &json!({}), || "This checkout is in a new room, with a new secret. Run `mflow invite` for those who should follow.".to_owned()));
+        return Ok(out.result("room.rotated", &json!({}), || {
+            "This checkout is in a new room, with a new secret. \
+            Run `mflow invite` for those who should follow."
+                .to_owned()
+        }));
     }
     let secret = membership.invite.secret.reveal();
     Ok(out.result("room.secret", &json!({ "secret": secret }), || one_line(secret).into_owned()))

@@ -95,16 +95,36 @@ pub fn activate(
     let status = switch_on(context, room, out)?;
     let hooked = installer.chosen(worktree)?;
     let data = json!({
-        "root": worktree.root(), "harnesses": hooked, "files": as_json(&installed.written), "steps": installed.steps, "coordinator": { "pid": status.pid }, "room": room::as_json(context, Some(&status)),
+
+               "root": worktree.root(),
+        "harnesses": hooked,
+        "files": as_json(&installed.written),
+        "steps": installed.steps,
+        "coordinator": { "pid": status.pid },
+        "room": room::as_json(context, Some(&status)),
     });
     Ok(out.result("mflow.activated", &data, || {
-        let names = hooked.iter().map(|harness| format!("{harness}{}", if harness.is_experimental() { " (experimental)" } else { "" }));
+        let names = hooked.iter().map(|harness| {
+            format!("{harness}{}", if harness.is_experimental() { " (experimental)" } else { "" })
+        });
         let hooks = match names.collect::<Vec<_>>().join(", ") {
-            none if none.is_empty() => "No harness is hooked. Name yours with --harness, as in `mflow activate --harness claude`.".to_owned(),
+            none if none.is_empty() => "No harness is hooked. \
+            Name yours with --harness, as in `mflow activate --harness claude`."
+                .to_owned(),
             names => format!("Hooked: {names}. Restart any session that is already open."),
         };
-        let steps: String = installed.steps.iter().map(|step| format!("{} {}\n", paint(WARN, "To do:"), text::one_line(step))).collect();
-        format!("{} in {}\n{}{hooks}\n{steps}{}", paint(GOOD, "mflow is on"), worktree.root(), listed("wrote", context, &installed.written), room::summary(context, &status))
+        let steps: String = installed
+            .steps
+            .iter()
+            .map(|step| format!("{} {}\n", paint(WARN, "To do:"), text::one_line(step)))
+            .collect();
+        format!(
+            "{} in {}\n{}{hooks}\n{steps}{}",
+            paint(GOOD, "mflow is on"),
+            worktree.root(),
+            listed("wrote", context, &installed.written),
+            room::summary(context, &status)
+        )
     }))
 }
 

@@ -8,7 +8,7 @@ use mflow_agent::cancelled;
 use mflow_agent::provider::Delta;
 use mflow_protocol::{Code, Error, Result};
 use mflow_supervisor::session::{Record, Session};
-use mflow_supervisor::turns::{Listener, Live, Opening, Setup, Terms};
+use mflow_supervisor::turns::{Listener, Live, Opening, Setup, TurnOptions};
 
 use super::Chat;
 use super::turn::{TurnView, Update};
@@ -88,7 +88,7 @@ impl Chat<'_> {
             .filter(|_| setup.driver().harness().is_none())
             .map(|model| model.context());
         let stop = self.supervisor.stop.child();
-        let terms = Terms {
+        let terms = TurnOptions {
             stays: true,
             stop: stop.clone(),
             ..self.supervisor.terms(Arc::new(Feed(sender)))

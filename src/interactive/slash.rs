@@ -55,30 +55,49 @@ impl Chat<'_> {
         );
         match (name, rest) {
             ("/help", _) => {
-                let rows = COMMANDS.map(|(name, arguments, what)| vec![format!("{} {}", paint(BOLD, name), paint(DIM, arguments)), what.to_owned()]);
+                let rows = COMMANDS.map(|(name, arguments, what)| {
+                    vec![
+                        format!("{} {}", paint(BOLD, name), paint(DIM, arguments)),
+                        what.to_owned(),
+                    ]
+                });
                 self.out.say(&format!("{}\n{KEYS}", table(0, rows)));
             }
             ("/status", _) => {
                 self.banner()?;
                 self.mflow(["status"])?;
             }
-            ("/diff" | "/undo", _) if self.control.store.summary(&self.session, 0)?.files.is_empty() => self.out.say("This session has changed no file."),
+            ("/diff" | "/undo", _)
+                if self.control.store.summary(&self.session, 0)?.files.is_empty() =>
+            {
+                self.out.say("This session has changed no file.")
+            }
             ("/diff", "") => self.mflow(["diff", &agent])?,
             ("/undo", "") => self.undo_last(1)?,
-            ("/undo", count) if count.parse::<usize>().is_ok() => self.undo_last(count.parse().unwrap_or(1))?,
+            ("/undo", count) if count.parse::<usize>().is_ok() => {
+                self.undo_last(count.parse().unwrap_or(1))?
+            }
             ("/diff" | "/undo", "turn" | "last") => self.mflow([&name[1..], &agent, "--turn"])?,
-            ("/diff" | "/undo", path) => self.mflow([&name[1..], &agent, "--path", path.trim_start_matches('@')])?,
+            ("/diff" | "/undo", path) => {
+                self.mflow([&name[1..], &agent, "--path", path.trim_start_matches('@')])?
+            }
             ("/locks", _) => self.mflow(["locks"])?,
             ("/loops", "") => self.mflow(["loops", "status"])?,
             ("/loops" | "/permissions", _) => {
-                let words = shlex::split(rest).ok_or_else(|| Error::usage("a quote is not closed"))?;
+                let words =
+                    shlex::split(rest).ok_or_else(|| Error::usage("a quote is not closed"))?;
                 self.mflow([&name[1..]].into_iter().chain(words.iter().map(String::as_str)))?;
             }
             ("/loop", "") => self.mflow(["loops", "examples"])?,
-            ("/loop", _) => self.send(&format!("Draft a loop with your `loop` tool for this, and tell me how to activate it with /loops: {rest}"))?,
+            ("/loop", _) => self.send(&format!(
+                "Draft a loop with your `loop` tool for this, \
+            and tell me how to activate it with /loops: {rest}"
+            ))?,
             ("/model", "") => self.mflow(["models"])?,
             ("/model", model) => self.change(|settings| settings.model = Some(model.to_owned()))?,
-            ("/effort", level) => level.parse().and_then(|effort| self.change(|settings| settings.effort = Some(effort)))?,
+            ("/effort", level) => level
+                .parse()
+                .and_then(|effort| self.change(|settings| settings.effort = Some(effort)))?,
             ("/goal", _) => self.goal(rest)?,
             ("/compact", _) => self.compact()?,
             ("/fork", before) => self.fork(Some(before).filter(|before| !before.is_empty()))?,
@@ -91,7 +110,10 @@ impl Chat<'_> {
                 self.showing.has_thinking = switched(self.showing.has_thinking, rest)?;
                 self.out.say(&format!("Thinking is {}.", state(self.showing.has_thinking)));
             }
-            _ => return Err(Error::usage(format!("there is no command {}", one_line(name))).hint("/help lists them")),
+            _ => {
+                return Err(Error::usage(format!("there is no command {}", one_line(name)))
+                    .hint("/help lists them"));
+            }
         }
         Ok(())
     }

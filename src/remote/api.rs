@@ -104,9 +104,13 @@ fn session(control: &Control, id: &str, after: u64) -> Result<Value> {
             .session(&request.session)
             .is_ok_and(|asker| session.agent.covers(&asker.agent))
     });
-    Ok(
-        json!({ "session": agents::session_json(&session), "isBusy": session.turn.is_some(), "usage": session.usage.to_string(), "requests": requests, "entries": records.iter().map(entry).collect::<Vec<_>>() }),
-    )
+    Ok(json!({
+        "session": agents::session_json(&session),
+        "isBusy": session.turn.is_some(),
+        "usage": session.usage.to_string(),
+        "requests": requests,
+        "entries": records.iter().map(entry).collect::<Vec<_>>(),
+    }))
 }
 
 async fn stream(State(server): State<Arc<Server>>) -> impl IntoResponse {

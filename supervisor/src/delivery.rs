@@ -8,7 +8,7 @@ use mflow_harness::install::Installer;
 use mflow_protocol::text::headline;
 use mflow_protocol::{Code, Place, Request, Result, Root, Unsure};
 
-use crate::turns::{Live, Supervisor, to_the_end};
+use crate::turns::{Live, Setback, Supervisor, to_the_end};
 use crate::worktrees::Worktrees;
 use crate::worktrees::landing::{Landing, land};
 
@@ -23,8 +23,8 @@ pub struct Assignment<'a> {
 }
 
 impl Live {
-    /// The inner error is a failed check or a conflict that was not mended.
-    pub async fn deliver(self: &Arc<Self>, assignment: &Assignment<'_>) -> Result<Result<()>> {
+    /// Returns the failed check or the conflict that the agent didn't mend, if there is one.
+    pub async fn deliver(self: &Arc<Self>, assignment: &Assignment<'_>) -> Result<Option<Setback>> {
         let Assignment { checks, message, .. } = *assignment;
         let mut retries = assignment.retries;
         loop {
@@ -41,9 +41,9 @@ impl Live {
                 }
                 None => self.check(checks).await?,
             };
-            let Some(setback) = setback else { return Ok(Ok(())) };
+            let Some(setback) = setback else { return Ok(None) };
             if retries == 0 {
-                return Ok(Err(setback.error));
+                return Ok(Some(setback));
             }
             retries -= 1;
             self.notice(format!("{}; it goes back to the agent", headline(&setback.error.message)))

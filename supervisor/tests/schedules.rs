@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use mflow_agent::budget::Usage;
 use mflow_platform::os::Process;
 use mflow_protocol::{Root, Timestamp};
-use mflow_supervisor::loops::{Draft, Loop, Occasion, Phase, Trigger, Verdict};
+use mflow_supervisor::loops::{Draft, Loop, Occasion, Phase, RunResult, Trigger};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -32,7 +32,7 @@ fn wake_using(it: &mut Loop, now: u64, usage: Usage) -> usize {
     while it.is_due(now, Occasion::Clock) {
         it.begin(now, Process { pid: 1, started: 1 });
         assert!(!it.is_due(now, Occasion::Forced), "runs never overlap");
-        it.finish(now, Verdict::Succeeded, None, true, usage);
+        it.finish(now, RunResult::Succeeded, None, true, usage);
         runs += 1;
     }
     runs

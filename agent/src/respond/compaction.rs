@@ -32,7 +32,9 @@ pub async fn compact(
             let request =
                 Clip::of(&conversation.request, own.context() as usize * BYTES_PER_TOKEN / 8);
             let summary = format!(
-                "The conversation so far was replaced by this summary:\n\n{summary}\n\nThe user's latest message was:\n\n{request}\n\nCarry on from here. Read a file again before you change it."
+                "The conversation so far was replaced by this summary:\n\n{summary}\n\n\
+                The user's latest message was:\n\n{request}\n\n\
+                Carry on from here. Read a file again before you change it."
             );
             return turn.log(Event::Compacted { summary }).await;
         }

@@ -19,7 +19,7 @@ pub struct Choice {
 }
 
 #[derive(PartialEq)]
-enum Verdict {
+enum Ruling {
     Take,
     Leave,
     Undecided,
@@ -32,7 +32,7 @@ impl Choice {
         Self { selection, unsure, how_to_decide }
     }
 
-    fn verdict(&self, selected: &Selected, change: &Change) -> Verdict {
+    fn ruling(&self, selected: &Selected, change: &Change) -> Ruling {
         let Selection { changes, paths, .. } = &self.selection;
         let is_anyones = selected.agents.is_empty();
         let is_taken = match change.kind {
@@ -41,7 +41,7 @@ impl Choice {
             ChangeKind::Git => false,
             _ if change.is_unsure() => match self.unsure {
                 Some(decision) if !change.candidates.is_empty() => decision == Unsure::Take,
-                None if !is_anyones && !paths.contains(&change.path) => return Verdict::Undecided,
+                None if !is_anyones && !paths.contains(&change.path) => return Ruling::Undecided,
                 _ => true,
             },
             _ if self.selection.is_by_position() => {
@@ -51,11 +51,11 @@ impl Choice {
                 is_anyones || change.worker().is_some_and(|worker| selected.agents.contains(worker))
             }
         };
-        if is_taken { Verdict::Take } else { Verdict::Leave }
+        if is_taken { Ruling::Take } else { Ruling::Leave }
     }
 
     pub(super) fn takes(&self, selected: &Selected, change: &Change) -> bool {
-        self.verdict(selected, change) == Verdict::Take
+        self.ruling(selected, change) == Ruling::Take
     }
 
     /// Formatting needs no decision, since it goes with whichever lines it formats.
@@ -68,7 +68,7 @@ impl Choice {
         const MOST_LISTED: usize = 100;
         let mut files = BTreeMap::<_, BTreeSet<_>>::new();
         for Pending { change, .. } in
-            pending.filter(|it| self.verdict(selected, &it.change) == Verdict::Undecided)
+            pending.filter(|it| self.ruling(selected, &it.change) == Ruling::Undecided)
         {
             if self.selection.is_by_position() || !is_only_layout(change, load)? {
                 files.entry(&change.path).or_default().insert(change.id);

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use mflow_platform::git::{Committed, Entry, Git, Uncommitted};
+use mflow_platform::git::{Committed, Git, TreeEntry, Uncommitted};
 use mflow_protocol::{
     AgentId, Caller, Code, Error, GitUse, LeaseId, LeaseKind, LockRequest, RepoPath, Request,
     Result, Selected, Unsure, text,
@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::hooks::Hooks;
 use super::index::{Staged, set_entries, store};
 use super::pick::{Pick, Picked, Picker, nothing_to_commit};
-use super::{Bench, Choice, Preview};
+use super::{Choice, Preview, Toolkit};
 use crate::{Client, new_id};
 
 pub struct CommitRequest {
@@ -70,7 +70,7 @@ struct Attempt<'a> {
     git: &'a Git,
     /// With the commit's own index.
     own: Git,
-    bench: Bench,
+    toolkit: Toolkit,
 }
 
 impl Client {
@@ -120,7 +120,7 @@ impl Client {
         request.default_to(&caller);
         let head = Git::new(&self.worktree.top).resolve("HEAD");
         Ok(self
-            .pick(&mut self.bench()?, &request.choice, head.as_deref(), request.together)?
+            .pick(&mut self.toolkit()?, &request.choice, head.as_deref(), request.together)?
             .0
             .into())
     }
@@ -139,13 +139,13 @@ impl Client {
     pub fn has_uncommitted(&mut self, choice: &Choice) -> Result<bool> {
         self.check_committable()?;
         let head = Git::new(&self.worktree.top).resolve("HEAD");
-        let (pick, _) = self.pick_any(&mut self.bench()?, choice, head.as_deref(), false)?;
+        let (pick, _) = self.pick_any(&mut self.toolkit()?, choice, head.as_deref(), false)?;
         Ok(pick.files.iter().any(Picked::is_changed))
     }
 
     fn pick_any(
         &mut self,
-        bench: &mut Bench,
+        toolkit: &mut Toolkit,
         choice: &Choice,
         commit: Option<&str>,
         together: bool,
@@ -153,20 +153,20 @@ impl Client {
         let selection = choice.selection.clone();
         let selected =
             self.ask(&Request::Select { selection, with_earlier: true, caller: None })?;
-        let load = &|version| bench.versions.load(version);
-        let git = bench.git.as_mut().expect("a commit is made in a repository");
+        let load = &|version| toolkit.versions.load(version);
+        let git = toolkit.git.as_mut().expect("a commit is made in a repository");
         Ok((Picker { choice, selected: &selected, commit, together, load }.pick(git)?, selected))
     }
 
     /// Fails if that would change nothing.
     pub(super) fn pick(
         &mut self,
-        bench: &mut Bench,
+        toolkit: &mut Toolkit,
         choice: &Choice,
         commit: Option<&str>,
         together: bool,
     ) -> Result<(Pick, Selected)> {
-        let (mut pick, selected) = self.pick_any(bench, choice, commit, together)?;
+        let (mut pick, selected) = self.pick_any(toolkit, choice, commit, together)?;
         let git = Git::new(&self.worktree.top);
         pick.notes.extend(commit.and_then(|commit| untracked_by_hand(&git, commit, &pick.files)));
         match pick.files.iter().any(Picked::is_changed) {
@@ -180,9 +180,9 @@ impl Client {
         const ATTEMPTS: usize = 5;
         let git = Git::new(&self.worktree.top);
         for _ in 0..ATTEMPTS {
-            let bench = self.bench()?;
-            let own = git.with_index_copy(&bench.scratch.path().join("index"))?;
-            let attempt = Attempt { request, head: git.resolve("HEAD"), git: &git, own, bench };
+            let toolkit = self.toolkit()?;
+            let own = git.with_index_copy(&toolkit.scratch.path().join("index"))?;
+            let attempt = Attempt { request, head: git.resolve("HEAD"), git: &git, own, toolkit };
             if let Some(commit) = self.try_commit(attempt, caller)? {
                 return Ok(commit);
             }
@@ -196,7 +196,7 @@ impl Client {
         let Attempt { request, git, .. } = attempt;
         let (head, own) = (attempt.head.clone(), attempt.own.clone());
         let (Pick { mut files, notes }, selected) =
-            self.pick(&mut attempt.bench, &request.choice, head.as_deref(), request.together)?;
+            self.pick(&mut attempt.toolkit, &request.choice, head.as_deref(), request.together)?;
         let mut tree = attempt.write_tree(&files)?;
         let mut hooks = Hooks { git: &own, are_on: request.runs_hooks, output: String::new() };
         if let Some(hook) = hooks.find("pre-commit") {
@@ -209,14 +209,16 @@ impl Client {
             checked?;
             tree = self.keep_hooks_work(&mut attempt, &mut files, &dirty, tree)?;
         }
-        let message = hooks
-            .edit_message(&attempt.bench.scratch.path().join("COMMIT_EDITMSG"), &request.message)?;
+        let message = hooks.edit_message(
+            &attempt.toolkit.scratch.path().join("COMMIT_EDITMSG"),
+            &request.message,
+        )?;
         let id = git.commit_tree(&tree, head.as_deref().as_slice(), &message)?;
         if git.resolve("HEAD") != head {
             return Ok(None);
         }
 
-        let reader = attempt.bench.git.as_mut().expect("a commit is made in a repository");
+        let reader = attempt.toolkit.git.as_mut().expect("a commit is made in a repository");
         let entries = files.iter().map(|file| Ok((file, reader.file(Some(&id), &file.path)?)));
         let entries = entries.collect::<Result<Vec<_>>>()?;
         let changed = entries.iter().filter(|(file, new)| file.old != *new);
@@ -256,7 +258,7 @@ impl Client {
             return Ok(tree);
         }
         let touched = attempt.own.changed_between(&tree, &staged);
-        let reader = attempt.bench.git.as_mut().expect("a commit is made in a repository");
+        let reader = attempt.toolkit.git.as_mut().expect("a commit is made in a repository");
         for path in touched.iter().filter(|path| dirty.iter().all(|it| it.path != **path)) {
             if let Err(at) = files.binary_search_by(|file| file.path.cmp(path)) {
                 files.insert(at, Picked::unchanged(path, attempt.head.as_deref(), reader)?);
@@ -269,8 +271,10 @@ impl Client {
         if files.iter().any(|file| !file.is_whole && touched.contains(&file.path)) {
             let CommitRequest { choice, together, .. } = attempt.request;
             let choice = Choice { unsure: choice.unsure.or(Some(Unsure::Leave)), ..choice.clone() };
-            let again =
-                self.pick(&mut attempt.bench, &choice, attempt.head.as_deref(), *together)?.0.files;
+            let again = self
+                .pick(&mut attempt.toolkit, &choice, attempt.head.as_deref(), *together)?
+                .0
+                .files;
             for file in files.iter_mut().filter(|file| !file.is_whole) {
                 if let Some(formatted) = again.iter().find(|it| it.path == file.path) {
                     *file = formatted.clone();
@@ -282,7 +286,7 @@ impl Client {
         attempt.own.word(["write-tree"], &[])
     }
 
-    fn send_receipts(&mut self, files: &[(&Picked, Option<Entry>)]) -> Result<()> {
+    fn send_receipts(&mut self, files: &[(&Picked, Option<TreeEntry>)]) -> Result<()> {
         let blobs: BTreeMap<_, _> =
             files.iter().map(|(file, new)| (&file.path, Committed::name(new.as_ref()))).collect();
         let receipt = |(file, _): &(&Picked, _)| {
@@ -308,7 +312,7 @@ impl Attempt<'_> {
             Some(head) => self.own.run(["read-tree", "--reset", "-i", head])?,
             None => self.own.run(["read-tree", "--empty"])?,
         };
-        let mut updates = store(self.git, &files, self.bench.scratch.path())?;
+        let mut updates = store(self.git, &files)?;
         // Removals go first, in case a file takes the place of a folder.
         updates.sort_by_key(|(_, entry)| entry.is_some());
         let any_id = self

@@ -1,33 +1,23 @@
 //! Puts a commit's files into git's objects and indexes.
 
 use std::collections::HashMap;
-use std::path::Path;
+
 use std::time::Duration;
 
-use mflow_platform::files::failed;
-use mflow_platform::git::{Entry, Git, Marks, Reader, listing, quoted};
-use mflow_protocol::{Code, Error, RepoPath, Result, text};
+use mflow_platform::git::{Git, Marks, Reader, TreeEntry, listing, quoted};
+use mflow_protocol::{Error, RepoPath, Result, text};
 use mflow_text::{Content, merge};
 
 use super::pick::Picked;
 
 /// A file's new entry, or its removal.
-pub type Update = (RepoPath, Option<Entry>);
+pub type Update = (RepoPath, Option<TreeEntry>);
 
-/// Writes the files' blobs, and returns their entries. `folder` is for passing them to git.
-pub fn store(git: &Git, files: &[&Picked], folder: &Path) -> Result<Vec<Update>> {
-    let (mut sources, mut updates) = (String::new(), Vec::new());
-    for (number, Picked { blob, .. }) in files.iter().enumerate() {
-        if let Some(bytes) = blob.stored().bytes().filter(|_| blob.stored().exists()) {
-            let file = folder.join(number.to_string());
-            std::fs::write(&file, bytes)
-                .map_err(|error| failed(Code::Storage, "write", &file, &error))?;
-            sources += &(quoted(&file) + "\n");
-        }
-    }
-    let objects =
-        git.word(["hash-object", "-w", "--no-filters", "--stdin-paths"], sources.as_bytes())?;
-    let mut objects = objects.lines().map(str::to_owned);
+/// Writes the files' blobs, and returns their entries.
+pub fn store(git: &Git, files: &[&Picked]) -> Result<Vec<Update>> {
+    let contents = files.iter().map(|file| file.blob.stored()).filter(|it| it.exists());
+    let mut objects = git.write_blobs(contents.filter_map(Content::bytes))?.into_iter();
+    let mut updates = Vec::new();
     for file in files {
         let content = file.blob.stored();
         let object = match (content.exists(), content.bytes(), &file.old) {
@@ -42,8 +32,10 @@ pub fn store(git: &Git, files: &[&Picked], folder: &Path) -> Result<Vec<Update>>
             _ => "100644",
         };
         let path = file.path.clone();
-        updates
-            .push((path.clone(), object.map(|object| Entry { mode: mode.into(), object, path })));
+        updates.push((
+            path.clone(),
+            object.map(|object| TreeEntry { mode: mode.into(), object, path }),
+        ));
     }
     Ok(updates)
 }
@@ -93,7 +85,7 @@ fn patiently(change: impl Fn() -> Result<Vec<u8>>) -> Result<()> {
 
 /// The real index, as it was before a commit.
 pub struct Staged {
-    entries: HashMap<RepoPath, (Entry, Marks)>,
+    entries: HashMap<RepoPath, (TreeEntry, Marks)>,
     id_length: usize,
 }
 
@@ -105,7 +97,7 @@ impl Staged {
         })
     }
 
-    fn entry(&self, path: &RepoPath) -> Option<&Entry> {
+    fn entry(&self, path: &RepoPath) -> Option<&TreeEntry> {
         self.entries.get(path).map(|(entry, _)| entry)
     }
 
@@ -128,7 +120,7 @@ impl Staged {
         &self,
         git: &Git,
         reader: &mut Reader,
-        files: &[(&Picked, Option<Entry>)],
+        files: &[(&Picked, Option<TreeEntry>)],
     ) -> Result<Vec<RepoPath>> {
         let mut updates = Vec::new();
         for (file, new) in files {
@@ -176,7 +168,7 @@ impl Staged {
                     true => file.old.as_ref().is_some_and(|old| old.mode == new.mode),
                     false => object != new.object,
                 };
-                Entry { object, ..if keeps_mode { theirs } else { new }.clone() }
+                TreeEntry { object, ..if keeps_mode { theirs } else { new }.clone() }
             });
             updates.push((theirs.path.clone(), entry));
         }

@@ -59,7 +59,7 @@ impl Versions {
 }
 
 /// What one command works with.
-struct Bench {
+struct Toolkit {
     versions: Versions,
     /// Absent in a plain folder. The objects that it writes go when the command ends.
     git: Option<Reader>,
@@ -67,7 +67,7 @@ struct Bench {
 }
 
 impl Client {
-    fn bench(&self) -> Result<Bench> {
+    fn toolkit(&self) -> Result<Toolkit> {
         let scratch = private_scratch_folder()
             .map_err(|error| failed(Code::Storage, "write in", "$TMPDIR".as_ref(), &error))?;
         let git = self.worktree.git_common.as_ref().map(|common| {
@@ -75,6 +75,6 @@ impl Client {
         });
         let client = Self::new(self.worktree.clone(), self.launcher.clone()).into();
         let versions = Versions { client, fetched: RefCell::default() };
-        Ok(Bench { versions, git: git.transpose()?.map(Reader::new), scratch })
+        Ok(Toolkit { versions, git: git.transpose()?.map(Reader::new), scratch })
     }
 }

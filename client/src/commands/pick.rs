@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mflow_platform::git::{Blob, Conversion, Entry, Reader};
+use mflow_platform::git::{Blob, Conversion, Reader, TreeEntry};
 use mflow_protocol::{
     Change, Error, Receipt, RepoPath, Result, Reversal, Selected, Version, limits, text,
 };
@@ -19,7 +19,7 @@ use crate::history::{
 #[derive(Clone)]
 pub struct Picked {
     pub path: RepoPath,
-    pub old: Option<Entry>,
+    pub old: Option<TreeEntry>,
     pub old_blob: Blob,
     pub blob: Blob,
     pub is_executable: bool,
@@ -40,7 +40,7 @@ impl Picked {
     pub fn unchanged(path: &RepoPath, commit: Option<&str>, git: &mut Reader) -> Result<Self> {
         let old = git.file(commit, path)?;
         let (blob, is_executable) =
-            (git.blob(old.as_ref())?, old.as_ref().is_some_and(Entry::is_executable));
+            (git.blob(old.as_ref())?, old.as_ref().is_some_and(TreeEntry::is_executable));
         Ok(Self {
             path: path.clone(),
             old,
@@ -79,7 +79,7 @@ impl OnCommit<'_> {
         self.merger.git.as_deref_mut().expect("a commit is made in a repository")
     }
 
-    fn old(&mut self, path: &RepoPath) -> Result<(Option<Entry>, Blob)> {
+    fn old(&mut self, path: &RepoPath) -> Result<(Option<TreeEntry>, Blob)> {
         let commit = self.commit;
         let entry = self.git().file(commit, path)?;
         Ok((entry.clone(), self.git().blob(entry.as_ref())?))
@@ -256,7 +256,7 @@ impl Picker<'_> {
                     && if trusts_modes {
                         is_executable(mode)
                     } else {
-                        old.as_ref().is_some_and(Entry::is_executable)
+                        old.as_ref().is_some_and(TreeEntry::is_executable)
                     },
                 is_whole: matches!(&form, Form::Disk(it) if it.version() == last.after)
                     || blob.stored().version() == last.after,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mflow_platform::git::{Entry, Git};
+use mflow_platform::git::{Git, TreeEntry};
 use mflow_protocol::{Code, Error, RepoPath, Request, Result, Selected, Unsure};
 use mflow_text::{Content, file_diff, hunks};
 use serde::Serialize;
@@ -62,7 +62,7 @@ impl From<Pick> for Preview {
     fn from(Pick { files, notes }: Pick) -> Self {
         let mut preview = Self { notes, ..Self::default() };
         for file in files {
-            let was_executable = file.old.as_ref().is_some_and(Entry::is_executable);
+            let was_executable = file.old.as_ref().is_some_and(TreeEntry::is_executable);
             preview.add(
                 &file.path,
                 (file.old_blob.stored(), was_executable),
@@ -82,10 +82,10 @@ impl Client {
             unsure: choice.unsure.or((!is_anyones).then_some(Unsure::Leave)),
             ..choice.clone()
         };
-        let mut bench = self.bench()?;
-        if bench.git.is_some() && !choice.selection.is_by_position() && !choice.selection.turn {
+        let mut toolkit = self.toolkit()?;
+        if toolkit.git.is_some() && !choice.selection.is_by_position() && !choice.selection.turn {
             let head = Git::new(&self.worktree.top).resolve("HEAD");
-            match self.pick(&mut bench, &choice, head.as_deref(), false) {
+            match self.pick(&mut toolkit, &choice, head.as_deref(), false) {
                 Err(error) if matches!(error.code, Code::Refused | Code::Incomplete) => {}
                 picked => return picked.map(|(pick, _)| pick.into()),
             }
@@ -95,9 +95,9 @@ impl Client {
             with_earlier: true,
             caller: None,
         })?;
-        let load = &|version| bench.versions.load(version);
+        let load = &|version| toolkit.versions.load(version);
         let Chosen { steps, left, .. } =
-            Chosen::find(&choice, &selected, bench.git.as_mut(), load)?;
+            Chosen::find(&choice, &selected, toolkit.git.as_mut(), load)?;
         let mut first = BTreeMap::new();
         for change in steps.iter().rev().map(|step| &step.change) {
             first.insert(&change.path, (change.before, change.mode_before));
@@ -106,7 +106,7 @@ impl Client {
             let (version, mode) = first.get(path).copied().unwrap_or_default();
             Ok(State { form: Form::Disk(load(version)?), mode })
         };
-        let merger = Merger { git: bench.git.as_mut(), files: &selected.files, load };
+        let merger = Merger { git: toolkit.git.as_mut(), files: &selected.files, load };
         let mut replay = Replay::new(OnDisk { merger, start }, &selected.moves, load);
         if let Some(conflict) = replay.run(&steps, false)?.first() {
             return Err(Error::refused(format!(

@@ -162,9 +162,9 @@ impl Client {
         let (selection, caller) = (choice.selection.clone(), Some(caller.clone()));
         let with_earlier = !selection.is_by_position() && !selection.turn;
         let selected: Selected = self.ask(&Request::Select { selection, with_earlier, caller })?;
-        let mut bench = self.bench()?;
-        let load = &|version| bench.versions.load(version);
-        let chosen = Chosen::find(choice, &selected, bench.git.as_mut(), load)?;
+        let mut toolkit = self.toolkit()?;
+        let load = &|version| toolkit.versions.load(version);
+        let chosen = Chosen::find(choice, &selected, toolkit.git.as_mut(), load)?;
         if chosen.steps.is_empty() {
             return Err(nothing_to_undo(&chosen, &selected));
         }
@@ -175,7 +175,7 @@ impl Client {
                 last_change(path).map(|last| (last.after, last.mode_after)).unwrap_or_default();
             Ok(State { form: Form::Disk(load(version)?), mode })
         };
-        let merger = Merger { git: bench.git.as_mut(), files: &selected.files, load };
+        let merger = Merger { git: toolkit.git.as_mut(), files: &selected.files, load };
         let mut replay = Replay::new(OnDisk { merger, start }, &selected.moves, load);
         if let Some(conflict) = replay.run(&chosen.steps, true)?.first() {
             return Err(cannot_undo(conflict, &chosen, &selected, load)?);
@@ -219,7 +219,7 @@ impl Client {
         }
         plan.preview.notes = self.not_covered(&chosen, &selected)?;
         plan.preview.notes.extend(
-            bench.git.as_ref().and_then(|it| still_staged(&it.git, &plan.files, &chosen.steps)),
+            toolkit.git.as_ref().and_then(|it| still_staged(&it.git, &plan.files, &chosen.steps)),
         );
         Ok(plan)
     }

@@ -41,7 +41,8 @@ pub struct AgentState {
     pub delegated: Vec<(ChangeId, Option<ChangeId>)>,
     pub terms: Option<Terms>,
     /// The agent that runs its harness.
-    pub sponsor: Option<AgentId>,
+    #[serde(rename = "sponsor")]
+    pub starter: Option<AgentId>,
     /// The worktrees that it has worked in, during a turn that hasn't ended.
     #[serde(default)]
     pub working_in: BTreeSet<u32>,
@@ -133,7 +134,7 @@ impl Agents {
     pub fn add(
         &mut self,
         agent: &Agent,
-        sponsor: Option<AgentId>,
+        starter: Option<AgentId>,
         now: Timestamp,
         position: ChangeId,
     ) {
@@ -154,7 +155,7 @@ impl Agents {
             shells: Vec::new(),
             delegated: Vec::new(),
             terms: None,
-            sponsor,
+            starter,
             working_in: BTreeSet::new(),
         };
         self.live.insert(agent.id.clone(), state);
@@ -263,11 +264,11 @@ impl Agents {
         self.change(id, |state| state.terms = Some(terms));
     }
 
-    /// The terms of the agent, of those that it is a subagent of, and of their sponsors.
+    /// The terms of the agent, of those that it is a subagent of, and of their starters.
     pub fn terms_over(&self, agent: &AgentId) -> impl Iterator<Item = &Terms> {
         let own = agent.with_parents().filter_map(|id| self.get(&id));
-        let sponsors = |state: &AgentState| self.get(state.sponsor.as_ref()?);
-        own.flat_map(move |state| [Some(state), sponsors(state)])
+        let starters = |state: &AgentState| self.get(state.starter.as_ref()?);
+        own.flat_map(move |state| [Some(state), starters(state)])
             .filter_map(|state| state?.terms.as_ref())
     }
 

@@ -59,7 +59,7 @@ async fn write_overflow(
 }
 
 /// The next frame, or `None` once the client has gone.
-async fn read<T: DeserializeOwned>(
+async fn read<T: DeserializeOwned + Send + 'static>(
     reader: &mut BufReader<ReadHalf>,
     most: usize,
 ) -> Result<Option<T>> {
@@ -73,7 +73,11 @@ async fn read<T: DeserializeOwned>(
         Error::usage(format!("malformed frame: {error}"))
             .hint("send one JSON value a line, the greeting first")
     };
-    serde_json::from_slice(&line).map(Some).map_err(malformed)
+    if line.len() <= limits::QUICK_BYTES {
+        return serde_json::from_slice(&line).map(Some).map_err(malformed);
+    }
+    let parsed = tokio::task::spawn_blocking(move || serde_json::from_slice(&line)).await;
+    parsed.ok().transpose().map_err(malformed)
 }
 
 pub async fn serve(stream: AsyncStream, id: u64, room: Result<()>, inputs: mpsc::Sender<Input>) {

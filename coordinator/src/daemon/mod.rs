@@ -237,44 +237,41 @@ impl<'a> Daemon<'a> {
         loop {
             let mut commit_at = None;
             tokio::select! {
-                            biased;
-                            () = terminate.next() => self.stop("it was sent SIGTERM"),
-                            () = check_socket.next() => if socket.is_gone() {
-                                self.stop("its socket is gone");
-                            },
-                            () = &mut timer => {
-                                if work_at.is_some_and(|due| due <= Instant::now()) {
-                                    self.check_surroundings();
-                                    let now = self.now();
-                                    work_at = (!self.is_stopping && self.engine.work(now)?).then(Instant::now);
-            if !self.engine.has_work() {
-            self.workers.rest();
-            }
-            }
-                                let now = self.now();
-                                self.engine.handle_timeout(now)?;
-                                if last_input.elapsed() >= limits::IDLE_EXIT {
-                                    last_input = Instant::now();
-                                    if self.clients.is_empty() && self.engine.is_idle() {
-                                        self.stop("it is idle");
-                                    }
-                                }
-                                timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
-                            }
-                            () = self.news.notified() => drop(work_at.get_or_insert_with(|| Instant::now() + QUIET)),
-                            accepted = socket.accept() => match accepted {
-                                Ok(stream) => self.accept(stream),
-                                Err(error) => {
-                                    tracing::warn!(%error, "can't accept a client");
-                                    tokio::time::sleep(QUIET).await;
-                                }
-                            },
-                            _ = self.inputs.recv_many(&mut batch, BATCH) => {
-                                last_input = Instant::now();
-                                batch.drain(..).try_for_each(|input| self.take(input))?;
-                                commit_at = (!self.engine.is_awaited()).then(|| last_input + UNHEARD);
-                            }
+                biased;
+                () = terminate.next() => self.stop("it was sent SIGTERM"),
+                () = check_socket.next() => if socket.is_gone() {
+                    self.stop("its socket is gone");
+                },
+                () = &mut timer => {
+                    if work_at.is_some_and(|due| due <= Instant::now()) {
+                        work_at = self.work()?.then(Instant::now);
+                    }
+                    let now = self.now();
+                    self.engine.handle_timeout(now)?;
+                    if last_input.elapsed() >= limits::IDLE_EXIT {
+                        last_input = Instant::now();
+                        if self.clients.is_empty() && self.engine.is_idle() {
+                            self.stop("it is idle");
                         }
+                    }
+                    timer.as_mut().reset((last_input + limits::IDLE_EXIT).into());
+                }
+                () = self.news.notified() => {
+                    work_at.get_or_insert_with(|| Instant::now() + QUIET);
+                }
+                accepted = socket.accept() => match accepted {
+                    Ok(stream) => self.accept(stream),
+                    Err(error) => {
+                        tracing::warn!(%error, "can't accept a client");
+                        tokio::time::sleep(QUIET).await;
+                    }
+                },
+                _ = self.inputs.recv_many(&mut batch, BATCH) => {
+                    last_input = Instant::now();
+                    batch.drain(..).try_for_each(|input| self.take(input))?;
+                    commit_at = (!self.engine.is_awaited()).then(|| last_input + UNHEARD);
+                }
+            }
             self.send_to_relay();
             if self.is_stopping {
                 // Whoever hears of the stop must not reach this coordinator, and take it for the next.
@@ -303,6 +300,17 @@ impl<'a> Daemon<'a> {
                 timer.as_mut().reset(next.into());
             }
         }
+    }
+
+    /// One slice of the work that no request waits for. Says whether more can be done at once.
+    fn work(&mut self) -> Result<bool> {
+        self.check_surroundings();
+        let now = self.now();
+        let has_more = !self.is_stopping && self.engine.work(now)?;
+        if !self.engine.has_work() {
+            self.workers.rest();
+        }
+        Ok(has_more)
     }
 
     /// The time, for the engine, which also hears if a slow disk or a paused machine has held it up.

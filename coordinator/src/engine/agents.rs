@@ -74,9 +74,9 @@ impl Engine {
         // What changed before the agent began must be journaled as such, however much later.
         self.take_news_as_of(Freshness::Complete, self.now - Duration::from_millis(1))?;
         self.capture(|_, _| true)?;
-        let sponsor = self.sponsor_above(client);
-        self.agents.add(agent, sponsor.clone(), self.now, self.store.last_change());
-        let facts = AgentFacts { agent: agent.id.clone(), others: Vec::from_iter(sponsor) };
+        let starter = self.starter_above(client);
+        self.agents.add(agent, starter.clone(), self.now, self.store.last_change());
+        let facts = AgentFacts { agent: agent.id.clone(), others: Vec::from_iter(starter) };
         self.emit(Happening::Agent(AgentEvent::Started, facts))
     }
 

@@ -8,7 +8,7 @@ use mflow_protocol::{
     LockEvent, Outcome, Place, Reply, Result, Shape, Timestamp, Verdict, Writing, limits,
 };
 
-use super::clients::Errand;
+use super::clients::PendingWrite;
 use super::guard::Rulings;
 use super::jobs::{Then, then};
 use super::{Client, Engine, Parked};
@@ -80,7 +80,10 @@ impl Engine {
             self.clients.reply(client, verdict);
             return true;
         }
-        self.clients.errand_of(key).map(|id| self.clients.park(client, Parked::Lease(id))).is_some()
+        self.clients
+            .pending_write_of(key)
+            .map(|id| self.clients.park(client, Parked::Lease(id)))
+            .is_some()
     }
 
     /// The calls that must be over, now that this one begins, and the leases that others can spare.
@@ -137,7 +140,11 @@ impl Engine {
             self.request_lease(Lease { hides_changes_in, ..lease })?;
         }
         let call = Arc::new(call);
-        self.clients.start_errand(client, id, Errand::Call(key.clone(), Arc::clone(&call)));
+        self.clients.start_pending_write(
+            client,
+            id,
+            PendingWrite::Call(key.clone(), Arc::clone(&call)),
+        );
         if needs_lease { Ok(()) } else { self.admit(id, key, call) }
     }
 
@@ -173,7 +180,7 @@ impl Engine {
                     then(move |engine, rulings: Result<Rulings>| {
                         let reply = rulings
                             .and_then(|rulings| engine.open_checked(id, key, &call, rulings));
-                        engine.finish_errand(id, reply)
+                        engine.finish_pending_write(id, reply)
                     }),
                 )
             }),

@@ -22,7 +22,7 @@ pub struct Client {
 
 /// Why a client has no reply yet.
 pub enum Parked {
-    /// For this lease, and then for its errand.
+    /// For this lease, and then for its pending_write.
     Lease(LeaseId),
     Watch(LeaseId),
     Events(EventId),
@@ -46,7 +46,7 @@ pub struct Ticket {
 
 /// What a lease is wanted for. It is kept until its clients are answered.
 #[derive(Clone)]
-pub enum Errand {
+pub enum PendingWrite {
     Call(CallKey, Arc<Call>),
     Rewrite(Arc<Rewriting>),
 }
@@ -55,7 +55,7 @@ pub enum Errand {
 pub struct Clients {
     parked: BTreeMap<Client, Parked>,
     /// With whether it got a lease. A read in nobody's way needs none.
-    errands: BTreeMap<LeaseId, (Errand, bool)>,
+    pending_writes: BTreeMap<LeaseId, (PendingWrite, bool)>,
     replies: Vec<(Client, Reply)>,
     tickets: u64,
 }
@@ -113,33 +113,41 @@ impl Clients {
         }
     }
 
-    pub fn start_errand(&mut self, client: Client, id: LeaseId, errand: Errand) {
-        self.errands.insert(id, (errand, false));
+    pub fn start_pending_write(
+        &mut self,
+        client: Client,
+        id: LeaseId,
+        pending_write: PendingWrite,
+    ) {
+        self.pending_writes.insert(id, (pending_write, false));
         self.park(client, Parked::Lease(id));
     }
 
-    pub fn errand(&self, id: LeaseId) -> Option<&Errand> {
-        self.errands.get(&id).map(|(errand, _)| errand)
+    pub fn pending_write(&self, id: LeaseId) -> Option<&PendingWrite> {
+        self.pending_writes.get(&id).map(|(pending_write, _)| pending_write)
     }
 
-    pub fn grant_errand(&mut self, id: LeaseId) -> Option<Errand> {
-        let (errand, was_granted) = self.errands.get_mut(&id)?;
+    pub fn grant_pending_write(&mut self, id: LeaseId) -> Option<PendingWrite> {
+        let (pending_write, was_granted) = self.pending_writes.get_mut(&id)?;
         *was_granted = true;
-        Some(errand.clone())
+        Some(pending_write.clone())
     }
 
     pub fn was_granted(&self, id: LeaseId) -> bool {
-        self.errands.get(&id).is_some_and(|(_, was_granted)| *was_granted)
+        self.pending_writes.get(&id).is_some_and(|(_, was_granted)| *was_granted)
     }
 
-    pub fn errand_of(&self, key: &CallKey) -> Option<LeaseId> {
-        let is_it = |errand: &Errand| matches!(errand, Errand::Call(other, _) if other == key);
-        self.errands.iter().find(|(_, (errand, _))| is_it(errand)).map(|(id, _)| *id)
+    pub fn pending_write_of(&self, key: &CallKey) -> Option<LeaseId> {
+        let is_it = |pending_write: &PendingWrite| matches!(pending_write, PendingWrite::Call(other, _) if other == key);
+        self.pending_writes
+            .iter()
+            .find(|(_, (pending_write, _))| is_it(pending_write))
+            .map(|(id, _)| *id)
     }
 
-    /// Answers all who wait for this lease or its errand.
+    /// Answers all who wait for this lease or its pending_write.
     pub fn answer_waiters(&mut self, id: LeaseId, answer: Result<Reply>) -> Result<()> {
-        self.errands.remove(&id);
+        self.pending_writes.remove(&id);
         if answer.as_ref().is_err_and(is_fatal) {
             return answer.map(drop);
         }

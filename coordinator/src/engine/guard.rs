@@ -23,7 +23,7 @@ pub struct Rulings {
     git_refusal: Option<git::Refusal>,
 }
 
-/// What one errand is about to do.
+/// What one pending_write is about to do.
 struct Check {
     id: LeaseId,
     has_lease: bool,
@@ -39,7 +39,7 @@ impl Check {
 }
 
 impl Engine {
-    /// `next` gets rulings on the files as they are when it runs, unless nobody waits for errand `id` by then.
+    /// `next` gets rulings on the files as they are when it runs, unless nobody waits for pending_write `id` by then.
     pub(super) fn check(
         &mut self,
         id: LeaseId,
@@ -105,7 +105,7 @@ impl Engine {
         };
         let position = self.store.last_change();
         self.consult(rule, move |engine, rulings| {
-            if engine.clients.errand(check.id).is_none() {
+            if engine.clients.pending_write(check.id).is_none() {
                 return Ok(());
             }
             if check.has_lease && !engine.leases.has(check.id) {
@@ -132,8 +132,12 @@ impl Engine {
         }
     }
 
-    /// Answers an errand's clients. If it failed, its lease goes.
-    pub(super) fn finish_errand(&mut self, id: LeaseId, answer: Result<Reply>) -> Result<()> {
+    /// Answers a pending write's clients. If it failed, its lease goes.
+    pub(super) fn finish_pending_write(
+        &mut self,
+        id: LeaseId,
+        answer: Result<Reply>,
+    ) -> Result<()> {
         if answer.is_err() {
             self.end_lease(id, LockEvent::Released, None)?;
         }

@@ -7,7 +7,7 @@ use mflow_protocol::{
     Reply, Result, Timestamp, Token, limits,
 };
 
-use super::clients::Errand;
+use super::clients::PendingWrite;
 use super::{Engine, Parked};
 use crate::leases::{Lease, Purpose};
 use crate::table::Decision;
@@ -108,14 +108,14 @@ impl Engine {
         self.sync_for_grant(id)?;
         self.emit(Happening::Lock(LockEvent::Granted, data))?;
 
-        match (purpose, self.clients.grant_errand(id)) {
+        match (purpose, self.clients.grant_pending_write(id)) {
             (Purpose::Named, _) => {
                 let answer = self.lock_granted(id);
                 self.clients.answer_waiters(id, answer)
             }
             (Purpose::Repair(file), _) => self.repair_granted(id, file),
-            (_, Some(Errand::Call(key, call))) => self.admit(id, key, call),
-            (_, Some(Errand::Rewrite(rewriting))) => self.rewrite_granted(id, rewriting),
+            (_, Some(PendingWrite::Call(key, call))) => self.admit(id, key, call),
+            (_, Some(PendingWrite::Rewrite(rewriting))) => self.rewrite_granted(id, rewriting),
             (_, None) => Ok(()),
         }
     }
@@ -136,8 +136,8 @@ impl Engine {
                 return self.give_up_repair(&file, error);
             }
         }
-        let answer = match self.clients.errand(id).cloned() {
-            Some(Errand::Call(key, call)) if kind != LockEvent::Cancelled => {
+        let answer = match self.clients.pending_write(id).cloned() {
+            Some(PendingWrite::Call(key, call)) if kind != LockEvent::Cancelled => {
                 self.refuse_for_lease(key, &call, error)
             }
             _ => Err(error.clone()),
@@ -225,7 +225,8 @@ impl Engine {
 
     /// Whether it is the coordinator itself that has yet to finish with it.
     fn is_in_use_here(&self, id: LeaseId) -> bool {
-        self.clients.errand(id).is_some() || matches!(self.leases[id].purpose, Purpose::Repair(_))
+        self.clients.pending_write(id).is_some()
+            || matches!(self.leases[id].purpose, Purpose::Repair(_))
     }
 
     /// Whether a call's lease must go on because its git command still runs, as a slow hook makes it.

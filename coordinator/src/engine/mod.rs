@@ -10,7 +10,6 @@
 mod agents;
 mod assign;
 mod begin;
-mod charges;
 mod clients;
 mod end;
 mod guard;
@@ -33,6 +32,7 @@ mod room;
 mod serve;
 mod status;
 mod sync;
+mod terms;
 mod trees;
 mod write;
 

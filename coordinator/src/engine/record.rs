@@ -7,7 +7,7 @@ use mflow_protocol::{
 use super::Engine;
 use crate::calls::CallKey;
 use crate::host::Found;
-use crate::journal::{Entry, Explanation, Transition};
+use crate::journal::{Attribution, Explanation, Transition};
 use crate::store::{Author, File, Head, NewChange};
 
 impl Engine {
@@ -36,8 +36,8 @@ impl Engine {
         Ok(())
     }
 
-    fn record_entry(&mut self, file: &File, entry: Entry) -> Result<()> {
-        let Entry {
+    fn record_entry(&mut self, file: &File, entry: Attribution) -> Result<()> {
+        let Attribution {
             author,
             step,
             reversal,

@@ -10,7 +10,7 @@ use mflow_protocol::{
 };
 use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
 
-use super::clients::Errand;
+use super::clients::PendingWrite;
 use super::guard::Rulings;
 use super::jobs::then;
 use super::write::Write;
@@ -123,10 +123,10 @@ impl Engine {
             self.now,
             deadline,
         ))?;
-        self.clients.start_errand(
+        self.clients.start_pending_write(
             client,
             id,
-            Errand::Rewrite(Rewriting { agent, files, work }.into()),
+            PendingWrite::Rewrite(Rewriting { agent, files, work }.into()),
         );
         Ok(())
     }
@@ -158,7 +158,7 @@ impl Engine {
             then(move |engine, rulings: Result<Rulings>| {
                 let rulings = match rulings {
                     Ok(rulings) => rulings,
-                    Err(error) => return engine.finish_errand(id, Err(error)),
+                    Err(error) => return engine.finish_pending_write(id, Err(error)),
                 };
                 // It is this write that would drop a change made since the guard looked.
                 for ruling in &rulings.files {

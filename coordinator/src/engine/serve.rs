@@ -34,8 +34,8 @@ impl Engine {
                 let agent = self.tell_apart(client, agent, milestone == Milestone::Started);
                 return self.reached(client, agent, &root, milestone);
             }
-            Request::TakeCharge { agent, root, charge } => {
-                self.take_charge(client, &agent, &root, charge)?
+            Request::SetTerms { agent, root, terms } => {
+                self.set_terms(client, &agent, &root, terms)?
             }
             Request::Lock(request) => return self.lock(client, request),
             Request::Renew { id, token, duration } => self.renew(client, id, token, duration)?,

@@ -11,7 +11,7 @@ impl Engine {
             id: state.agent.id.clone(),
             name: state.agent.id.short(),
             pid: state.process.map(|process| process.pid),
-            sponsor: state.sponsor.clone(),
+            starter: state.starter.clone(),
             began: state.began,
             last_seen: state.last_seen,
             edits: state.edits,

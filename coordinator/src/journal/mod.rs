@@ -9,7 +9,8 @@ pub mod questions;
 mod transition;
 
 pub use authors::{
-    Case, Entry, Explanation, Finding, Late, comeback, examine, hook_author, return_to_earlier,
+    Attribution, Case, Explanation, Finding, Late, comeback, examine, hook_author,
+    return_to_earlier,
 };
 pub use backlog::{Backlog, Batch, Clues};
 pub use loss::{LossReport, returned_losses};

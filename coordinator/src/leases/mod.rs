@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::calls::CallKey;
 use crate::store::{File, Saved, Store};
-use crate::table::{Decision, Entry, Table};
+use crate::table::{Decision, Table, TableEntry};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lease {
@@ -233,7 +233,7 @@ impl Leases {
         self.deadlines.first().copied()
     }
 
-    fn of_entries(&self, entries: Vec<&Entry>) -> Vec<&Lease> {
+    fn of_entries(&self, entries: Vec<&TableEntry>) -> Vec<&Lease> {
         entries.into_iter().filter_map(|entry| self.get(entry.ask.id)).collect()
     }
 

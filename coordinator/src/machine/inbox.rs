@@ -14,6 +14,8 @@ pub const QUIET: Duration = Duration::from_millis(40);
 /// A file that is never left alone is looked at this often.
 const BUSIEST: Duration = Duration::from_secs(1);
 const MOST_PENDING: usize = 100_000;
+/// So many paths are taken at a time when no request needs them.
+const SLICE: usize = 2000;
 
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -138,7 +140,8 @@ impl Inbox {
         let is_due = |pending: &Pending| {
             !only_at_rest || now - pending.last >= QUIET || now - pending.first >= BUSIEST
         };
-        let due = received.paths.extract_if(.., |_, pending| is_due(pending)).collect();
+        let most = if only_at_rest { SLICE } else { usize::MAX };
+        let due = received.paths.extract_if(.., |_, pending| is_due(pending)).take(most).collect();
         if !received.paths.is_empty() {
             self.wake.notify_one();
         }

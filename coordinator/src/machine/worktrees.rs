@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use mflow_platform::files;
-use mflow_platform::git::{Children, Entry, Git, Head, Reader, Uncommitted, Visit};
+use mflow_platform::git::{Children, Git, Head, Reader, TreeEntry, Uncommitted, Visit};
 use mflow_protocol::{RepoPath, Root, Timestamp};
 use mflow_text::Content;
 use tokio::sync::Notify;
@@ -96,7 +96,7 @@ impl Worktrees {
             Revision::Commit(commit) => reader.entry(commit, path).ok()?,
             Revision::Staged => reader.git.staged(path),
         };
-        let entry = entry.filter(Entry::is_file)?;
+        let entry = entry.filter(TreeEntry::is_file)?;
         let mode = entry.is_executable().then_some(0o755);
         let content =
             reader.checked_out(Some(entry), path).map_or(Content::UNKNOWN, |it| it.content);
@@ -141,7 +141,7 @@ impl Files for Worktrees {
         let baseline = lock(&self.shared.coverages.of(root)).baseline.clone();
         let commit = baseline.map_or(Some("HEAD".into()), |it| it.commit.clone());
         let Some((reader, commit)) = self.git(root).zip(commit) else { return Vec::new() };
-        let entry = reader.entry(&commit, folder).ok().flatten().filter(Entry::is_folder);
+        let entry = reader.entry(&commit, folder).ok().flatten().filter(TreeEntry::is_folder);
         let inside = entry
             .into_iter()
             .flat_map(|entry| reader.git.tree(&entry.object, Path::new("."), true));

@@ -47,7 +47,7 @@ pub struct Seen {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct RoomEntry {
     pub member: MemberId,
     /// Random for each of the member's connections, whose entries are numbered from 0.
     pub start: u64,

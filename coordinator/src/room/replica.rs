@@ -6,7 +6,7 @@ use mflow_protocol::{AgentId, Ask, LeaseId, RepoPath, Timestamp, limits};
 use mflow_relay::frames::Cursor;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Body, Entry, Identity, MemberId, RULES, Seen, Want};
+use super::entry::{Body, Identity, MemberId, RULES, RoomEntry, Seen, Want};
 use super::{Delivery, Keys, SharedFiles, Unmerged};
 use crate::table::{Decision, Table};
 
@@ -99,7 +99,7 @@ impl Replica {
         let plain = keys.open("entry", sealed).unwrap_or_default();
         if let Ok((rules, rest)) = postcard::take_from_bytes::<u32>(&plain)
             && (rules, *self.rules.get_or_insert(rules)) == (RULES, RULES)
-            && let Ok(entry) = postcard::from_bytes::<Entry>(rest)
+            && let Ok(entry) = postcard::from_bytes::<RoomEntry>(rest)
         {
             self.admit(entry, &mut effects);
         }
@@ -113,7 +113,7 @@ impl Replica {
 
     fn admit(
         &mut self,
-        Entry { member, start, number, seen, body }: Entry,
+        RoomEntry { member, start, number, seen, body }: RoomEntry,
         effects: &mut Vec<Effect>,
     ) {
         let index = seen

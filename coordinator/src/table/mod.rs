@@ -29,7 +29,7 @@ pub enum Decision {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct TableEntry {
     pub ask: Ask,
     state: State,
 }
@@ -41,7 +41,7 @@ enum State {
     Deadlocked,
 }
 
-impl Entry {
+impl TableEntry {
     pub fn token(&self) -> Option<Token> {
         match self.state {
             State::Held(token) => Some(token),
@@ -63,7 +63,7 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Table {
-    entries: HashMap<LeaseId, Entry>,
+    entries: HashMap<LeaseId, TableEntry>,
     held: Index,
     waiting: Index,
     waiters_of: BTreeMap<AgentId, BTreeSet<LeaseId>>,
@@ -81,7 +81,7 @@ impl Table {
     pub fn resume(last_token: Token, held: impl IntoIterator<Item = (Ask, Token)>) -> Self {
         let mut table = Self { last_token, ..Self::default() };
         for (ask, token) in held {
-            table.insert(Entry { ask, state: State::Held(token) });
+            table.insert(TableEntry { ask, state: State::Held(token) });
         }
         table
     }
@@ -90,7 +90,7 @@ impl Table {
         self.last_token
     }
 
-    pub fn get(&self, id: LeaseId) -> Option<&Entry> {
+    pub fn get(&self, id: LeaseId) -> Option<&TableEntry> {
         self.entries.get(&id)
     }
 
@@ -110,7 +110,7 @@ impl Table {
         if !is_held && self.starving_in_the_way(&ask, arrival).is_empty() {
             return self.grant(ask, arrival);
         }
-        self.insert(Entry { ask, state: State::Waiting { arrival, overtaken: 0 } });
+        self.insert(TableEntry { ask, state: State::Waiting { arrival, overtaken: 0 } });
         if !is_held {
             self.yielding.insert(id);
         }
@@ -121,7 +121,7 @@ impl Table {
     }
 
     /// Ends a lease or a wait, for whatever reason, and wakes those behind it.
-    pub fn remove(&mut self, id: LeaseId) -> Option<Entry> {
+    pub fn remove(&mut self, id: LeaseId) -> Option<TableEntry> {
         let entry = self.take(id)?;
         self.wake(self.waiting.near(&entry.ask.regions));
         Some(entry)
@@ -137,22 +137,22 @@ impl Table {
     }
 
     /// The leases, or failing that the starving waiters, that keep `ask` from being granted now.
-    pub fn blockers(&self, ask: &Ask) -> Vec<&Entry> {
+    pub fn blockers(&self, ask: &Ask) -> Vec<&TableEntry> {
         let holders = self.holders_in_the_way(ask);
         if !holders.is_empty() {
             return holders;
         }
-        let arrival = self.entries.get(&ask.id).and_then(Entry::arrival);
+        let arrival = self.entries.get(&ask.id).and_then(TableEntry::arrival);
         self.starving_in_the_way(ask, arrival.unwrap_or(u64::MAX))
     }
 
     /// The held leases that overlap any of `regions`.
-    pub fn held_in(&self, regions: &[Region]) -> Vec<&Entry> {
+    pub fn held_in(&self, regions: &[Region]) -> Vec<&TableEntry> {
         let near = self.held.near(regions).into_iter().map(|id| &self.entries[&id]);
         near.filter(|entry| rules::overlap(&entry.ask.regions, regions)).collect()
     }
 
-    fn holders_in_the_way(&self, ask: &Ask) -> Vec<&Entry> {
+    fn holders_in_the_way(&self, ask: &Ask) -> Vec<&TableEntry> {
         let near = self.held.near(ask.regions.iter().chain(&ask.reads));
         near.into_iter()
             .map(|id| &self.entries[&id])
@@ -161,12 +161,12 @@ impl Table {
     }
 
     /// The earlier waiters that granting `ask` would hold up.
-    fn passed_by(&self, ask: &Ask, arrival: u64) -> impl Iterator<Item = &Entry> {
+    fn passed_by(&self, ask: &Ask, arrival: u64) -> impl Iterator<Item = &TableEntry> {
         let near = self.waiting.near(&ask.regions).into_iter().map(|id| &self.entries[&id]);
         near.filter(move |waiter| waiter.arrival() < Some(arrival) && blocks(ask, &waiter.ask))
     }
 
-    fn starving_in_the_way(&self, ask: &Ask, arrival: u64) -> Vec<&Entry> {
+    fn starving_in_the_way(&self, ask: &Ask, arrival: u64) -> Vec<&TableEntry> {
         // A reservation only carries on from the edit lease that its holder has at that moment.
         if ask.kind == LeaseKind::Reservation {
             return Vec::new();
@@ -178,7 +178,7 @@ impl Table {
     fn grant(&mut self, ask: Ask, arrival: u64) {
         let passed: Vec<_> = self.passed_by(&ask, arrival).map(|waiter| waiter.ask.id).collect();
         for id in passed {
-            if let Some(Entry { state: State::Waiting { overtaken, .. }, .. }) =
+            if let Some(TableEntry { state: State::Waiting { overtaken, .. }, .. }) =
                 self.entries.get_mut(&id)
             {
                 *overtaken = overtaken.saturating_add(1);
@@ -188,7 +188,7 @@ impl Table {
         self.decisions.push_back(Decision::Granted(ask.id, self.last_token));
         // A holder that is still waiting for something else may have just closed a cycle.
         let still_waiting = self.waiters_of.get(&ask.holder).cloned().unwrap_or_default();
-        self.insert(Entry { ask, state: State::Held(self.last_token) });
+        self.insert(TableEntry { ask, state: State::Held(self.last_token) });
         for id in still_waiting {
             self.fail_if_deadlocked(id);
         }
@@ -232,12 +232,12 @@ impl Table {
     fn fail_if_deadlocked(&mut self, id: LeaseId) -> bool {
         let Some(cycle) = self.cycle_through(id) else { return false };
         let entry = self.take(id).expect("a cycle starts at a waiter");
-        self.insert(Entry { state: State::Deadlocked, ..entry });
+        self.insert(TableEntry { state: State::Deadlocked, ..entry });
         self.decisions.push_back(Decision::Deadlock(id, cycle));
         true
     }
 
-    fn insert(&mut self, entry: Entry) {
+    fn insert(&mut self, entry: TableEntry) {
         let Ask { id, regions, reads, holder, .. } = &entry.ask;
         match entry.state {
             State::Held(_) => self.held.insert(*id, regions),
@@ -251,7 +251,7 @@ impl Table {
         self.entries.insert(*id, entry);
     }
 
-    fn take(&mut self, id: LeaseId) -> Option<Entry> {
+    fn take(&mut self, id: LeaseId) -> Option<TableEntry> {
         let entry = self.entries.remove(&id)?;
         let Ask { regions, reads, holder, .. } = &entry.ask;
         match entry.state {

@@ -27,7 +27,7 @@ fn ask(id: u64, holder: &str, kind: LeaseKind, paths: &[&str]) -> Ask {
 
 impl Table {
     fn holds(&self, id: u64) -> bool {
-        self.get(LeaseId(id)).and_then(Entry::token).is_some()
+        self.get(LeaseId(id)).and_then(TableEntry::token).is_some()
     }
 
     fn grants(&mut self, ask: Ask) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use mflow_protocol::{AgentId, Ask, LeaseId, LeaseKind};
 
 use super::rules::outlasts;
-use super::{Entry, Table};
+use super::{Table, TableEntry};
 
 impl Table {
     /// The holders on a shortest cycle of waits through the waiter `id`, starting with its own.
@@ -37,7 +37,7 @@ impl Table {
 
     /// Whether `waiter` waits, however indirectly, for a lock that `ask` is made under. Making
     /// `ask` yield to such a waiter would stop them both.
-    pub(super) fn waits_on_holder_of(&self, waiter: &Entry, ask: &Ask) -> bool {
+    pub(super) fn waits_on_holder_of(&self, waiter: &TableEntry, ask: &Ask) -> bool {
         let mut seen = BTreeSet::from([waiter.ask.id]);
         let mut stack = vec![waiter];
         while let Some(current) = stack.pop() {
@@ -60,7 +60,7 @@ impl Table {
     }
 
     /// The waits that must end before `held` does.
-    fn waits_that_keep(&self, held: &Entry) -> impl Iterator<Item = LeaseId> {
+    fn waits_that_keep(&self, held: &TableEntry) -> impl Iterator<Item = LeaseId> {
         let (id, holder) = (held.ask.id, &held.ask.holder);
         let inside = self.waiters_inside.range((id, LeaseId(0))..=(id, LeaseId(u64::MAX)));
         let waiters = self.waiters_of.get(holder).into_iter().flatten();

@@ -20,7 +20,7 @@ const FILE: &str = "installed.json";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
     pub harnesses: BTreeSet<Harness>,
-    files: Vec<Entry>,
+    files: Vec<Installation>,
     #[serde(skip)]
     folder: PathBuf,
     /// Held while it is open for changes.
@@ -29,7 +29,7 @@ pub struct Ledger {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct Installation {
     path: Root,
     /// The text before mflow's additions; `None` if mflow made the file.
     original: Option<String>,
@@ -44,7 +44,7 @@ fn hash(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_string()
 }
 
-impl Entry {
+impl Installation {
     /// What the file would hold without mflow, given that it holds `current`.
     fn without_additions(&self, current: Option<&str>) -> Result<Option<String>> {
         let Some(current) = current else { return Ok(None) };
@@ -104,7 +104,7 @@ impl Ledger {
         let current = read_settings(path)?;
         let text = addition.add(path, current.as_deref())?;
         let key = Root::new(path);
-        let is_settled = |entry: &Entry| {
+        let is_settled = |entry: &Installation| {
             entry.path == key
                 && entry.written == hash(&text)
                 && entry.additions.contains(addition)
@@ -122,7 +122,7 @@ impl Ledger {
                     .filter(|current| **current == text)
                     .map(|current| addition.strip(path, current))
                     .transpose()?;
-                Entry {
+                Installation {
                     path: key,
                     original: stripped.or(current.clone()),
                     written: hash(current.as_deref().unwrap_or_default()),

@@ -13,7 +13,8 @@ use super::walk::Walk;
 const CHECKERS: &str = "ava bandit bats ctest flake8 golangci-lint jest mocha mypy phpunit pylint py.test \
     pyright pytest rspec shellcheck staticcheck tap unittest vitest yamllint";
 /// With one of these, a test runner rewrites the results that it expects.
-const UPDATES: &str = "-u --update --updateSnapshot --update-snapshots --snapshot-update --bless --fix -update --add-noqa --accept --force-regen";
+const UPDATES: &str = "-u --update --updateSnapshot --update-snapshots --snapshot-update \
+            --bless --fix -update --add-noqa --accept --force-regen";
 /// So it does with one of these words in a variable's name or value, as in `UPDATE_EXPECT=1`.
 const UPDATING_WORDS: &str =
     "accept bless golden overwrite record regen regenerate snapshot snapshots update";

@@ -8,7 +8,7 @@ use mflow_protocol::{RepoPath, Result};
 use mflow_text::Content;
 
 use super::reader::{Server, field};
-use super::{Entry, Git, Reader, listing};
+use super::{Git, Reader, TreeEntry, listing};
 
 const ATTRIBUTES: [&str; 6] = ["filter", "ident", "working-tree-encoding", "text", "eol", "crlf"];
 
@@ -98,7 +98,7 @@ impl Settings {
 #[derive(Clone)]
 pub struct Committed {
     /// Absent where that is neither a file nor a link.
-    pub entry: Option<Entry>,
+    pub entry: Option<TreeEntry>,
     /// As a checkout would write it. The file on disk may never have been so.
     pub content: Content,
     pub conversion: Conversion,
@@ -106,7 +106,7 @@ pub struct Committed {
 
 impl Committed {
     /// Names the blob and its mode.
-    pub fn name(entry: Option<&Entry>) -> Option<String> {
+    pub fn name(entry: Option<&TreeEntry>) -> Option<String> {
         entry.map(|entry| format!("{} {}", entry.mode, entry.object))
     }
 }
@@ -134,6 +134,12 @@ impl Reader {
     }
 
     pub fn conversion(&mut self, path: &RepoPath) -> Result<Conversion> {
+        const REMEMBERED_PATHS: usize = 20_000;
+        if let Some(known) = self.conversions.get(path) {
+            return Ok(*known);
+        } else if self.conversions.len() > REMEMBERED_PATHS {
+            self.conversions.clear();
+        }
         let words = [&["check-attr", "-z", "--stdin"][..], &ATTRIBUTES].concat();
         let fields =
             Server::ask(&mut self.attributes, (&self.git, &words), &listing([path]), |output| {
@@ -143,19 +149,20 @@ impl Reader {
             let record = fields.chunks(3).find(|record| record[1] == name.as_bytes())?;
             Some(&record[2][..]).filter(|value| *value != b"unspecified")
         };
-        Ok(Conversion::of(attribute, self.settings()?))
+        let conversion = Conversion::of(attribute, self.settings()?);
+        self.conversions.insert(path.clone(), conversion);
+        Ok(conversion)
     }
 
     /// The entry, if it is a file or a link. With no commit, there is none.
-    pub fn file(&mut self, commit: Option<&str>, path: &RepoPath) -> Result<Option<Entry>> {
+    pub fn file(&mut self, commit: Option<&str>, path: &RepoPath) -> Result<Option<TreeEntry>> {
         let entry = commit.map(|commit| self.entry(commit, path)).transpose()?.flatten();
         Ok(entry.filter(|entry| entry.is_file() || entry.is_link()))
     }
 
-    pub fn blob(&mut self, entry: Option<&Entry>) -> Result<Blob> {
+    pub fn blob(&mut self, entry: Option<&TreeEntry>) -> Result<Blob> {
         let Some(entry) = entry else { return Ok(Blob::ABSENT) };
-        // A partial clone may lack it.
-        let content = self.object(&entry.object)?.map_or(Content::UNKNOWN, |it| it.1);
+        let content = self.blob_bytes(&entry.object)?.unwrap_or(Content::UNKNOWN);
         Ok(Blob(match content.bytes().filter(|_| entry.is_link()) {
             Some(target) => Content::link(target.to_vec()),
             None => content,
@@ -167,7 +174,7 @@ impl Reader {
         self.checked_out(entry, path)
     }
 
-    pub fn checked_out(&mut self, entry: Option<Entry>, path: &RepoPath) -> Result<Committed> {
+    pub fn checked_out(&mut self, entry: Option<TreeEntry>, path: &RepoPath) -> Result<Committed> {
         let conversion = self.conversion(path)?;
         let content = match entry.as_ref().filter(|entry| entry.is_file()) {
             Some(entry) if conversion != Conversion::None => self.filtered(entry)?,
@@ -183,13 +190,13 @@ impl Reader {
         };
         let object = self.git.word(["hash-object", "-w", "--stdin"], bytes)?;
         let content =
-            self.filtered(&Entry { mode: "100644".into(), object, path: path.clone() })?;
+            self.filtered(&TreeEntry { mode: "100644".into(), object, path: path.clone() })?;
         Ok(Some(content).filter(|content| *content != blob.0))
     }
 
     /// What a file held while git called it unchanged. Where only its line ends are converted, or
     /// LFS has it, its `size` tells whether that was the blob, its checkout or neither.
-    pub fn as_it_was(&mut self, entry: &Entry, size: Option<u64>) -> Result<Content> {
+    pub fn as_it_was(&mut self, entry: &TreeEntry, size: Option<u64>) -> Result<Content> {
         let has_size = |content: &Content| content.bytes().map(|it| it.len() as u64) == size;
         let blob = self.blob(Some(entry))?.0;
         if size.is_none() || has_size(&blob) {
@@ -209,7 +216,8 @@ impl Reader {
 
     /// Whether `git add` would find no change in the file, were it `content`.
     pub fn is_stored_as(&mut self, content: &Content, committed: &Committed) -> Result<bool> {
-        let is_file = |entry: &&Entry| entry.is_file() && content.exists() && !content.is_link();
+        let is_file =
+            |entry: &&TreeEntry| entry.is_file() && content.exists() && !content.is_link();
         match (committed.entry.as_ref().filter(is_file), committed.conversion) {
             _ if *content == committed.content => Ok(true),
             (None, _) | (_, Conversion::None) => Ok(false),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 use mflow_protocol::{RepoPath, Result};
 
-use super::{Entry, Git, entries, path_of};
+use super::{Git, TreeEntry, entries, path_of};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
@@ -35,7 +35,7 @@ pub struct Uncommitted {
 }
 
 impl Git {
-    pub fn staged(&self, path: &RepoPath) -> Option<Entry> {
+    pub fn staged(&self, path: &RepoPath) -> Option<TreeEntry> {
         let listing = self.run(
             ["ls-files", "-z", "--stage", "--"]
                 .map(PathBuf::from)
@@ -46,7 +46,7 @@ impl Git {
     }
 
     /// Every entry of the index, and whether git has been told not to look at its file.
-    pub fn index(&self) -> Result<Vec<(Entry, Marks)>> {
+    pub fn index(&self) -> Result<Vec<(TreeEntry, Marks)>> {
         let listing = self.run(["ls-files", "-z", "--stage", "-v"])?;
         let parse = |record: &[u8]| {
             let [tag, b' ', rest @ ..] = record else { return None };

@@ -41,13 +41,13 @@ pub struct Git {
 
 /// A file in a tree or in the index.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct TreeEntry {
     pub mode: String,
     pub object: String,
     pub path: RepoPath,
 }
 
-impl Entry {
+impl TreeEntry {
     pub fn is_file(&self) -> bool {
         self.mode.starts_with("100")
     }
@@ -284,6 +284,19 @@ impl Git {
         Ok(self.feed(args, input)?.trim().to_str_lossy().into_owned())
     }
 
+    /// Returns their ids. Many go into one pack, which is several times quicker than a file for each.
+    pub fn write_blobs<'a>(&self, blobs: impl Iterator<Item = &'a [u8]>) -> Result<Vec<String>> {
+        let mut stream = Vec::new();
+        for bytes in blobs {
+            stream.extend(format!("blob\nmark :1\ndata {}\n", bytes.len()).bytes());
+            stream.extend_from_slice(bytes);
+            stream.extend_from_slice(b"\nget-mark :1\n");
+        }
+        // Neighbours are different files, so a search for deltas would find nothing.
+        let ids = self.word(["fast-import", "--quiet", "--depth=0"], &stream)?;
+        Ok(ids.lines().map(str::to_owned).collect())
+    }
+
     /// The output of a command that prints paths with `-z`.
     pub fn paths<S: AsRef<OsStr>>(
         &self,
@@ -332,7 +345,7 @@ impl Git {
     }
 
     /// The entries of `commit` at `path`; with a trailing slash, those inside it.
-    pub fn tree(&self, commit: &str, path: &Path, recursive: bool) -> Vec<Entry> {
+    pub fn tree(&self, commit: &str, path: &Path, recursive: bool) -> Vec<TreeEntry> {
         let args =
             ["ls-tree", "-z"].into_iter().chain(recursive.then_some("-r")).chain([commit, "--"]);
         entries(&self.run(args.map(OsStr::new).chain([path.as_os_str()])).unwrap_or_default(), 2)
@@ -405,11 +418,11 @@ pub fn paths_in(listing: &[u8]) -> Vec<RepoPath> {
 }
 
 /// Parses `MODE … OBJECT …\tPATH` records.
-fn entries(listing: &[u8], object_field: usize) -> Vec<Entry> {
+fn entries(listing: &[u8], object_field: usize) -> Vec<TreeEntry> {
     let parse = |record: &[u8]| {
         let (fields, path) = record.split_once_str("\t")?;
         let fields: Vec<_> = fields.to_str().ok()?.split(' ').collect();
-        Some(Entry {
+        Some(TreeEntry {
             mode: (*fields.first()?).to_owned(),
             object: (*fields.get(object_field)?).to_owned(),
             path: path_of(path)?,

@@ -8,8 +8,8 @@ use bstr::ByteSlice;
 use mflow_protocol::{Code, Error, RepoPath, Result, limits, text};
 use mflow_text::Content;
 
-use super::forms::Settings;
-use super::{Entry, Git, Listed};
+use super::forms::{Conversion, Settings};
+use super::{Git, Listed, TreeEntry};
 
 /// A git command that answers one request after another.
 pub(super) struct Server {
@@ -75,6 +75,10 @@ pub struct Reader {
     pub(super) settings: Option<Settings>,
     /// The object that git makes of each version that it has been asked about.
     pub(super) stored: HashMap<(RepoPath, mflow_protocol::Version), String>,
+    /// The running `check-attr` would give the same answers again.
+    pub(super) conversions: HashMap<RepoPath, Conversion>,
+    /// By their ids, with the bytes that they take.
+    blobs: (HashMap<String, Content>, usize),
     /// By the id of a tree or a commit.
     folders: HashMap<String, Folder>,
     left_out: Option<HashSet<RepoPath>>,
@@ -91,6 +95,8 @@ impl Reader {
             attributes: None,
             settings: None,
             stored: HashMap::new(),
+            conversions: HashMap::new(),
+            blobs: Default::default(),
             folders: HashMap::new(),
             left_out: None,
             renames: HashMap::new(),
@@ -117,12 +123,28 @@ impl Reader {
         Server::ask(&mut self.objects, command, format!("{name}\n").as_bytes(), read)
     }
 
+    /// A partial clone may lack it.
+    pub(super) fn blob_bytes(&mut self, id: &str) -> Result<Option<Content>> {
+        const REMEMBERED_BYTES: usize = 8 << 20;
+        if let Some(content) = self.blobs.0.get(id) {
+            return Ok(Some(content.clone()));
+        }
+        let Some((id, content)) = self.object(id)? else { return Ok(None) };
+        self.blobs.1 += id.len() + content.bytes().map_or(0, <[u8]>::len);
+        if self.blobs.1 > REMEMBERED_BYTES {
+            self.blobs = Default::default();
+        } else {
+            self.blobs.0.insert(id, content.clone());
+        }
+        Ok(Some(content))
+    }
+
     pub fn resolve(&mut self, name: &str) -> Result<Option<String>> {
         Ok(self.object(name)?.map(|(id, _)| id))
     }
 
     /// What a commit or a tree has at `path`. `None` also if there is no such commit.
-    pub fn entry(&mut self, commit: &str, path: &RepoPath) -> Result<Option<Entry>> {
+    pub fn entry(&mut self, commit: &str, path: &RepoPath) -> Result<Option<TreeEntry>> {
         const REMEMBERED_FOLDERS: usize = 4096;
         let is_id = commit.len() >= 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
         let id = if is_id { Some(commit.to_owned()) } else { self.resolve(commit)? };
@@ -130,7 +152,7 @@ impl Reader {
         if self.folders.len() > REMEMBERED_FOLDERS {
             self.folders.clear();
         }
-        let mut entry = Entry { mode: "40000".into(), object, path: path.clone() };
+        let mut entry = TreeEntry { mode: "40000".into(), object, path: path.clone() };
         for name in text::decode(path.as_str()).split_str("/") {
             if !entry.is_folder() {
                 return Ok(None);
@@ -161,7 +183,7 @@ impl Reader {
     }
 
     /// A file as git's filters and line-end conversion would write it now.
-    pub(super) fn filtered(&mut self, entry: &Entry) -> Result<Content> {
+    pub(super) fn filtered(&mut self, entry: &TreeEntry) -> Result<Content> {
         // Git LFS may use what it has here, and must not download the rest.
         const WORDS: [&str; 7] = [
             "-c",

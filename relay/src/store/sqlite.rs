@@ -126,7 +126,11 @@ impl Store for Sqlite {
 
     async fn touch(&self, room: &RoomId, key: &RoomKey, now: Timestamp) -> Result<()> {
         let db = self.db();
-        db.run("INSERT INTO rooms (name, key, used) VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET used = ?3", params![room, key, now.0])
+        db.run(
+            "INSERT INTO rooms (name, key, used) VALUES (?1, ?2, ?3) \
+            ON CONFLICT (name) DO UPDATE SET used = ?3",
+            params![room, key, now.0],
+        )
     }
 
     async fn forget_unused(&self, since: Timestamp) -> Result<()> {

@@ -43,7 +43,10 @@ pub fn list(context: &Context, out: &mut Output) -> Result<u8> {
         item["ready"] = provider.is_ready().into();
         item
     };
-    let data = json!({ "items": models.providers.iter().map(item).collect::<Vec<_>>(), "roles": roles.iter().copied().collect::<std::collections::BTreeMap<_, _>>() });
+    let data = json!({
+        "items": models.providers.iter().map(item).collect::<Vec<_>>(),
+        "roles": roles.iter().copied().collect::<std::collections::BTreeMap<_, _>>(),
+    });
     if let (Err(error), []) = (models.for_role(Role::Default), &roles[..]) {
         out.comment(&format!("No model is chosen: {}.", error.hint));
     }
@@ -76,7 +79,11 @@ pub fn list(context: &Context, out: &mut Output) -> Result<u8> {
 pub fn ask(context: &Context, name: &str, out: &mut Output) -> Result<u8> {
     let provider = load(context)?.named(&format!("{name}/any"))?.provider;
     let names = block_on(Wire::default().model_names(&provider))??;
-    let items: Vec<_> = names.iter().map(|name| json!({ "id": format!("{}/{name}", provider.name), "facts": provider.models.get(name) })).collect();
+    let item = |name: &String| {
+        let id = format!("{}/{name}", provider.name);
+        json!({ "id": id, "facts": provider.models.get(name) })
+    };
+    let items: Vec<_> = names.iter().map(item).collect();
     Ok(out.items("models.listed", &items, "It has no models.", || {
         table(0, names.iter().map(|name| vec![format!("{}/{}", provider.name, one_line(name))]))
     }))

@@ -36,7 +36,8 @@ struct Tally {
 
 pub fn run(agents: u8, out: &mut Output) -> Result<u8> {
     out.say(&format!(
-        "{agents} scripted agents each add {EDITS_EACH} lines to {} in a scratch repository.\nEach reads a file, thinks, then writes all of it back, as models do.",
+        "{agents} scripted agents each add {EDITS_EACH} lines to {} in a scratch repository.\n\
+            Each reads a file, thinks, then writes all of it back, as models do.",
         FILES.join(" and ")
     ));
     let without = round(agents, false, out)?;

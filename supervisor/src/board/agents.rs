@@ -124,7 +124,7 @@ pub fn section(status: &Status, busy: &[Session], names: &Names) -> Section {
     }
     for info in &status.agents {
         let path: Vec<_> = info
-            .sponsor
+            .starter
             .iter()
             .chain([&info.id])
             .flat_map(|id| id.as_str().split('/'))

@@ -25,13 +25,13 @@ pub async fn audit(live: &Arc<Live>, objective: &str) -> Result<(bool, String)> 
     );
     let (done, summary) = live.run_subagent(Some("audit".to_owned()), true, prompt).await?;
     done?;
-    let verdict = summary
+    let result = summary
         .text
         .lines()
         .rev()
         .map(|line| line.trim_matches([' ', '*', '`', '.', '#']))
         .find(|line| !line.is_empty());
-    Ok(match verdict.is_some_and(|line| line.eq_ignore_ascii_case(MET)) {
+    Ok(match result.is_some_and(|line| line.eq_ignore_ascii_case(MET)) {
         true if summary.tools.is_empty() => {
             (false, "The auditor called the goal met without looking at any file.".to_owned())
         }

@@ -50,7 +50,7 @@ impl Phase {
 
 named! {
     /// How a run ended.
-    pub enum Verdict("result") {
+    pub enum RunResult("result") {
         Succeeded = "succeeded",
         GoalMet = "goal_met",
         /// It ran well, and its checks or its auditor say that the goal is not met.
@@ -302,7 +302,7 @@ impl Loop {
     pub fn finish(
         &mut self,
         now: Timestamp,
-        verdict: Verdict,
+        result: RunResult,
         why: Option<String>,
         has_progressed: bool,
         usage: Usage,
@@ -314,18 +314,18 @@ impl Loop {
         self.day.1 += Usage { cost: usage.cost.or(Some(0.0)), ..usage };
         let mut running = self.running.take();
         // What it was woken for is still to be done.
-        if matches!(verdict, Verdict::Parked | Verdict::Interrupted) {
+        if matches!(result, RunResult::Parked | RunResult::Interrupted) {
             self.signals.splice(..0, running.take().into_iter().flat_map(|it| it.signals));
         }
-        let (state, reason) = match verdict {
-            Verdict::Asked => {
+        let (state, reason) = match result {
+            RunResult::Asked => {
                 self.running = running
                     .filter(|_| self.state != Phase::Stopped)
                     .map(|it| Running { runner: None, ..it });
                 (Phase::NeedsInput, why)
             }
-            Verdict::Parked => (Phase::Sleeping, why),
-            _ => self.count_turn(verdict, why, has_progressed),
+            RunResult::Parked => (Phase::Sleeping, why),
+            _ => self.count_turn(result, why, has_progressed),
         };
         // What a person chose meanwhile stands, unless the loop has come to its end.
         let is_over = matches!(state, Phase::Completed | Phase::Failed | Phase::Blocked);
@@ -338,27 +338,27 @@ impl Loop {
 
     fn count_turn(
         &mut self,
-        verdict: Verdict,
+        result: RunResult,
         why: Option<String>,
         has_progressed: bool,
     ) -> (Phase, Option<String>) {
         self.turns += 1;
-        if verdict != Verdict::Interrupted {
-            self.failures = if verdict == Verdict::Failed { self.failures + 1 } else { 0 };
+        if result != RunResult::Interrupted {
+            self.failures = if result == RunResult::Failed { self.failures + 1 } else { 0 };
             self.stalls =
-                if verdict == Verdict::GoalUnmet && !has_progressed { self.stalls + 1 } else { 0 };
+                if result == RunResult::GoalUnmet && !has_progressed { self.stalls + 1 } else { 0 };
         }
         let is_last = self.spec.max_turns.is_some_and(|most| self.turns >= most.get());
         let runs = text::count(self.turns as usize, "run");
         let because = |what: &str| {
             Some(why.iter().fold(what.to_owned(), |what, why| format!("{what}: {why}")))
         };
-        match verdict {
-            Verdict::GoalMet => (Phase::Completed, Some("its goal is met".to_owned())),
+        match result {
+            RunResult::GoalMet => (Phase::Completed, Some("its goal is met".to_owned())),
             _ if is_last && self.spec.budget == Term::MaxGoal => {
                 (Phase::Blocked, because(&format!("its goal is not met after {runs}")))
             }
-            Verdict::Succeeded if is_last => {
+            RunResult::Succeeded if is_last => {
                 (Phase::Completed, Some(format!("it made its {runs}")))
             }
             _ if is_last => {

@@ -16,7 +16,7 @@ use mflow_protocol::{Error, Happening, Result, WorkFacts};
 
 use crate::session::Store;
 use crate::turns::control::Control;
-pub use lifecycle::{Loop, Occasion, Phase, Running, Verdict};
+pub use lifecycle::{Loop, Occasion, Phase, RunResult, Running};
 pub use runner::{News, Runner, is_daemon_running};
 pub use spec::{Draft, Spec, Term};
 pub use store::Run;

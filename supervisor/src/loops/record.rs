@@ -7,7 +7,7 @@ use mflow_protocol::text::headline;
 use mflow_protocol::{Code, Error, FileDiff, Request, Result, Selection};
 
 use super::run::Ending;
-use super::{Loop, Run, Running, Verdict};
+use super::{Loop, Run, RunResult, Running};
 use crate::session::{Entry, Session, Store};
 
 const HANDED_ON_BYTES: usize = 4 * 1024;
@@ -47,7 +47,7 @@ pub fn close(
         session: running.session.clone(),
         began: running.began,
         ended: os::now(),
-        result: ending.verdict,
+        result: ending.result,
         error: ending.error,
         checks: ending
             .audit
@@ -74,11 +74,11 @@ pub fn close(
         if !db.has_unanswered(&run.session)? {
             it.answered();
         }
-        if run.result != Verdict::Asked {
-            let verdict = run.error.iter().map(|error| {
+        if run.result != RunResult::Asked {
+            let result = run.error.iter().map(|error| {
                 format!("\n\nIts result: {}\n{}", headline(&error.message), run.checks)
             });
-            it.summary = run.summary.text.clone() + &verdict.collect::<String>();
+            it.summary = run.summary.text.clone() + &result.collect::<String>();
         }
         if let Ok(session) = db.find(&run.session) {
             // `mflow loops` lists runs, which would crowd people's own sessions out.
@@ -110,5 +110,5 @@ pub fn close_if_abandoned(store: &Store, it: &Loop) -> Result<Option<(Loop, Run)
     };
     let error = Error::new(Code::Incomplete, "the process that ran it ended")
         .hint("it runs again when it is next due");
-    close(store, None, &it.id, running, Ending::of(Verdict::Interrupted, Some(error)))
+    close(store, None, &it.id, running, Ending::of(RunResult::Interrupted, Some(error)))
 }

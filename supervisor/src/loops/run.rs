@@ -8,23 +8,23 @@ use mflow_platform::os;
 use mflow_protocol::{Code, Error, Result, text};
 
 use super::audit::audit;
-use super::{Loop, Phase, Runner, Running, Term, Verdict};
+use super::{Loop, Phase, RunResult, Runner, Running, Term};
 use crate::delivery::Assignment;
 use crate::session::{Session, Settings};
 use crate::swarm::Work;
-use crate::turns::{Ended, Live, Opening, Setup, Terms};
+use crate::turns::{Ended, Live, Opening, Setup, TurnOptions};
 
 /// How a run that came to its end went.
 pub struct Ending {
-    pub verdict: Verdict,
+    pub result: RunResult,
     pub error: Option<Error>,
     /// What the auditor said.
     pub audit: Option<String>,
 }
 
 impl Ending {
-    pub fn of(verdict: Verdict, error: Option<Error>) -> Self {
-        Self { verdict, error, audit: None }
+    pub fn of(result: RunResult, error: Option<Error>) -> Self {
+        Self { result, error, audit: None }
     }
 }
 
@@ -102,7 +102,7 @@ impl Runner {
         setup.edit_unless_told_otherwise();
         let opening =
             Opening::Now { is_new: !is_resumed, prompt: None, may_ask: !it.spec.denies_requests };
-        let terms = Terms {
+        let terms = TurnOptions {
             budget: Some(it.daily_budget(os::now())),
             leaves_to_ask: true,
             ..supervisor.terms(Arc::new(()))
@@ -117,14 +117,14 @@ impl Runner {
         });
         let Ended { outcome, was_waiting_for_lock } = turn.await?;
         let ending = outcome.unwrap_or_else(|error| {
-            let verdict = match error.code {
-                Code::Unanswered => Verdict::Asked,
-                Code::Cancelled | Code::Inactive => Verdict::Interrupted,
-                Code::Timeout | Code::Held => Verdict::Parked,
-                Code::Budget if was_waiting_for_lock => Verdict::Parked,
-                _ => Verdict::Failed,
+            let result = match error.code {
+                Code::Unanswered => RunResult::Asked,
+                Code::Cancelled | Code::Inactive => RunResult::Interrupted,
+                Code::Timeout | Code::Held => RunResult::Parked,
+                Code::Budget if was_waiting_for_lock => RunResult::Parked,
+                _ => RunResult::Failed,
             };
-            Ending::of(verdict, Some(error))
+            Ending::of(result, Some(error))
         });
         Ok(ending)
     }
@@ -159,14 +159,17 @@ async fn work(
         let (is_met, said) = audit(live, objective).await?;
         if !is_met {
             let error = Error::new(Code::Incomplete, "the auditor doesn't confirm it");
-            return Ok(Ending { audit: Some(said), ..Ending::of(Verdict::GoalUnmet, Some(error)) });
+            return Ok(Ending {
+                audit: Some(said),
+                ..Ending::of(RunResult::GoalUnmet, Some(error))
+            });
         }
         audited = Some(said);
     }
     let message = format!("{}: run {}", text::one_line(&it.name), running.number);
     // In place the next run hears of a failed check. A conflict has to be marked for the agent in this one.
     let retries = u8::from(worktree.is_some() && matches!(spec.work, Work::Prompt(_)));
-    let delivered = live
+    let setback = live
         .deliver(&Assignment {
             scope: Vec::new(),
             checks: &spec.checks,
@@ -175,12 +178,13 @@ async fn work(
             retries,
         })
         .await?;
-    let verdict = match (has_goal, &delivered) {
-        (true, Ok(())) => Verdict::GoalMet,
-        (true, Err(_)) => Verdict::GoalUnmet,
-        (false, _) => delivered.clone().map(|()| Verdict::Succeeded)?,
+    let (result, error) = match (has_goal, setback) {
+        (true, None) => (RunResult::GoalMet, None),
+        (true, Some(setback)) => (RunResult::GoalUnmet, Some(setback.error)),
+        (false, None) => (RunResult::Succeeded, None),
+        (false, Some(setback)) => return Err(setback.error),
     };
-    Ok(Ending { verdict, error: delivered.err(), audit: audited })
+    Ok(Ending { result, error, audit: audited })
 }
 
 fn briefing(

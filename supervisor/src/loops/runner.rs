@@ -21,7 +21,7 @@ use tracing::Instrument;
 
 use super::record::{close, close_if_abandoned};
 use super::run::Ending;
-use super::{Loop, Occasion, Phase, Run, Verdict};
+use super::{Loop, Occasion, Phase, Run, RunResult};
 use crate::config::UserConfig;
 use crate::session::Store;
 use crate::turns::{Supervisor, to_the_end};
@@ -175,14 +175,14 @@ impl Runner {
         (self.tell)(News::Began(&it));
         let span = tracing::info_span!("run", of = %it.id, number = running.number);
         let performed = self.perform(&it, &running, (*environment).clone()).instrument(span).await;
-        let ending = performed.unwrap_or_else(|error| Ending::of(Verdict::Failed, Some(error)));
+        let ending = performed.unwrap_or_else(|error| Ending::of(RunResult::Failed, Some(error)));
         let has_landed =
-            matches!(ending.verdict, Verdict::Succeeded | Verdict::GoalMet) && !self.report_only;
+            matches!(ending.result, RunResult::Succeeded | RunResult::GoalMet) && !self.report_only;
         let (store, client, id, is_asking) = (
             Arc::clone(&supervisor.store),
             supervisor.client(),
             it.id.clone(),
-            ending.verdict == Verdict::Asked,
+            ending.result == RunResult::Asked,
         );
         // The worktree goes while the run is still this process's, or the next run could be starting in it.
         if it.spec.worktree && !is_asking {

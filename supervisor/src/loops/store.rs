@@ -4,7 +4,7 @@ use mflow_platform::sqlite::to_json;
 use mflow_protocol::{Code, Error, Result, Timestamp, limits, text};
 use serde::{Deserialize, Serialize};
 
-use super::{Loop, Phase, Verdict};
+use super::{Loop, Phase, RunResult};
 use crate::session::{Db, Store, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,7 +13,7 @@ pub struct Run {
     pub session: String,
     pub began: Timestamp,
     pub ended: Timestamp,
-    pub result: Verdict,
+    pub result: RunResult,
     pub error: Option<Error>,
     #[serde(flatten)]
     pub summary: Summary,

@@ -108,7 +108,8 @@ impl Store {
             );
         }
         let sql = "SELECT session, sessions.json ->> 'title', position, time, snippet FROM
-            (SELECT rowid, rank, snippet(words, 0, '«', '»', '…', 16) AS snippet FROM words WHERE words MATCH ? ORDER BY rank LIMIT ?) AS hits
+            (SELECT rowid, rank, snippet(words, 0, '«', '»', '…', 16) AS snippet
+            FROM words WHERE words MATCH ? ORDER BY rank LIMIT ?) AS hits
             JOIN entries ON position = hits.rowid JOIN sessions ON id = session ORDER BY hits.rank";
         self.read(|db| {
             db.rows(sql, (quoted.join(" "), i64::try_from(most).unwrap_or(i64::MAX)), |row| {

@@ -12,7 +12,7 @@ use mflow_protocol::{Caller, Result, Root, Selection, Unsure};
 use super::{Outcome, Report, Swarm, Task, Work};
 use crate::delivery::Assignment;
 use crate::session::Session;
-use crate::turns::{Live, Opening, Setup, Terms, Ticket, to_the_end};
+use crate::turns::{Live, Opening, Setup, Ticket, TurnOptions, to_the_end};
 
 /// How much of a task's last words those that need it are told.
 const SUMMARY_BYTES: usize = 8 * 1024;
@@ -52,7 +52,7 @@ impl Swarm<'_> {
         self.announce(report);
 
         let opening = Opening::Now { is_new: false, prompt: None, may_ask: self.options.may_ask };
-        let terms = Terms {
+        let terms = TurnOptions {
             budget: Some(Arc::clone(&self.budget)),
             ..supervisor.terms_with(Arc::clone(&self.listener) as _, Arc::clone(ticket))
         };
@@ -132,10 +132,12 @@ impl Swarm<'_> {
             message: &message,
             retries: if is_agents { task.retries } else { 0 },
         };
-        let delivered = live.deliver(&assignment).await?;
+        let setback = live.deliver(&assignment).await?;
         // What failed its check in place has to be done again; a worktree has only to land.
-        report.has_worked = delivered.is_ok() || is_agents || task.worktree;
-        delivered?;
+        report.has_worked = setback.is_none() || is_agents || task.worktree;
+        if let Some(setback) = setback {
+            return Err(setback.error);
+        }
         if task.commits { commit(live, message, task.unsure).await } else { Ok(()) }
     }
 

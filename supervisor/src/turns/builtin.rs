@@ -90,7 +90,7 @@ impl Keepers for Live {
     }
 
     async fn limit_writes_under(&self, pid: u32) -> Result<()> {
-        self.take_charge(Some(pid)).await
+        self.set_terms(Some(pid)).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mflow_client::new_id;
 use mflow_protocol::{
-    Agent, Caller, Charge, Code, FromReply, LeaseInfo, LeaseKind, LockRequest, Place, Request,
+    Agent, AgentTerms, Caller, Code, FromReply, LeaseInfo, LeaseKind, LockRequest, Place, Request,
     Result, limits,
 };
 
@@ -46,23 +46,24 @@ impl Live {
     }
 
     /// Tells the coordinator what holds for those who work for this session, such as the harness under `pid`.
-    pub async fn take_charge(&self, pid: Option<u32>) -> Result<()> {
+    pub async fn set_terms(&self, pid: Option<u32>) -> Result<()> {
         if self.workspace.agent.id == self.claims.holder.id {
             return self.declare_claims(pid).await;
         }
-        let charge = Charge { read_only: !self.setup.policy.may_write(), pid, claims: Vec::new() };
-        self.declare(&self.workspace.agent, charge).await
+        let terms =
+            AgentTerms { read_only: !self.setup.policy.may_write(), pid, claims: Vec::new() };
+        self.declare(&self.workspace.agent, terms).await
     }
 
     async fn declare_claims(&self, pid: Option<u32>) -> Result<()> {
         let claims = self.claims.held().iter().map(|(lease, _)| lease.id).collect();
-        let charge = Charge { claims, read_only: self.claims.is_read_only, pid };
-        self.declare(&self.claims.holder, charge).await
+        let terms = AgentTerms { claims, read_only: self.claims.is_read_only, pid };
+        self.declare(&self.claims.holder, terms).await
     }
 
-    async fn declare(&self, agent: &Agent, charge: Charge) -> Result<()> {
+    async fn declare(&self, agent: &Agent, terms: AgentTerms) -> Result<()> {
         let (agent, root) = (agent.clone(), self.setup.worktree.root());
-        self.ask(Request::TakeCharge { agent, root, charge }).await
+        self.ask(Request::SetTerms { agent, root, terms }).await
     }
 
     /// Waits for `places`, and keeps them until the turn ends. If that wait would be a deadlock, the

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::claims::Claims;
 use super::status::Status;
-use super::{Listener, Setup, Supervisor, Terms, Ticket, drivers};
+use super::{Listener, Setup, Supervisor, Ticket, TurnOptions, drivers};
 use crate::session::{Db, Entry, Record, Session};
 
 pub struct Live {
@@ -41,7 +41,7 @@ impl Live {
         supervisor: &Arc<Supervisor>,
         session: Session,
         setup: Setup,
-        terms: Terms,
+        terms: TurnOptions,
     ) -> Arc<Self> {
         let agent = Agent {
             pid: Some(std::process::id()),

@@ -8,12 +8,12 @@ pub mod control;
 mod drivers;
 mod live;
 mod permit;
-mod scribe;
 mod setup;
 mod slots;
 mod status;
 mod task_tool;
 mod turn;
+mod writer;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -32,11 +32,11 @@ use bus::Bus;
 pub use bus::Follower;
 pub use checks::Setback;
 pub use live::Live;
-use scribe::Scribe;
 pub use setup::Setup;
 pub use slots::{Slots, Ticket};
 pub use task_tool::Delegate;
-pub use turn::{Ended, Opening, Terms};
+pub use turn::{Ended, Opening, TurnOptions};
+use writer::StoreWriter;
 
 /// What a front end is shown while a session runs. It may be called from any thread.
 pub trait Listener: Send + Sync {
@@ -59,7 +59,7 @@ pub struct Supervisor {
     pub(crate) loops_changed: tokio::sync::Notify,
     launcher: Launcher,
     bus: Bus,
-    scribe: Scribe,
+    writer: StoreWriter,
     /// By their own agent, and by those of the harnesses that they run.
     lives: DashMap<AgentId, Weak<Live>>,
 }
@@ -93,7 +93,7 @@ impl Supervisor {
                 loops_changed: Default::default(),
                 launcher,
                 bus,
-                scribe: Scribe::start(),
+                writer: StoreWriter::start(),
                 lives: DashMap::new(),
             }
         }))
@@ -113,7 +113,7 @@ impl Supervisor {
         write: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = Arc::clone(&self.store);
-        self.scribe.run(move || write(&store)).await
+        self.writer.run(move || write(&store)).await
     }
 
     pub fn program(&self) -> PathBuf {

@@ -34,7 +34,7 @@ impl Opening {
 }
 
 /// What a session runs under.
-pub struct Terms {
+pub struct TurnOptions {
     pub listener: Arc<dyn Listener>,
     pub ticket: Arc<Ticket>,
     /// One that it shares with others, on top of its own limits.
@@ -54,12 +54,12 @@ pub struct Ended<T> {
 }
 
 impl Supervisor {
-    pub fn terms(&self, listener: Arc<dyn Listener>) -> Terms {
+    pub fn terms(&self, listener: Arc<dyn Listener>) -> TurnOptions {
         self.terms_with(listener, self.slots.ticket(0).into())
     }
 
-    pub fn terms_with(&self, listener: Arc<dyn Listener>, ticket: Arc<Ticket>) -> Terms {
-        Terms {
+    pub fn terms_with(&self, listener: Arc<dyn Listener>, ticket: Arc<Ticket>) -> TurnOptions {
+        TurnOptions {
             listener,
             ticket,
             budget: None,
@@ -77,7 +77,7 @@ impl Supervisor {
         session: Session,
         setup: Setup,
         opening: Opening,
-        terms: Terms,
+        terms: TurnOptions,
         work: impl FnOnce(Arc<Live>) -> Work,
     ) -> Result<Ended<T>> {
         let span = tracing::info_span!("turn", session = %session.id);
@@ -120,7 +120,7 @@ impl Live {
         self.await_slot().await?;
         self.enter(State::Running, None).await?;
         self.workspace.blocking(|it| it.gate().reached(Milestone::TurnBegan)).await??;
-        self.take_charge(None).await
+        self.set_terms(None).await
     }
 
     /// Its processes are gone by now, so its leases can go.
@@ -168,7 +168,7 @@ impl Live {
         let mut child = self.session.subagent(setup.settings.clone(), os::now());
         child.title = title.as_deref().map(headline);
         let supervisor = &self.supervisor;
-        let terms = Terms {
+        let terms = TurnOptions {
             budget: Some(Arc::clone(&self.budget)),
             stop: self.stop.clone(),
             parent: Some(Arc::clone(self)),

@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::leftovers::Leftovers;
 use super::rebase::{Rebased, rebase};
 use super::snapshot::Snapshot;
-use super::trial::{Prepared, Terms};
+use super::trial::{Prepared, TrialRules};
 use super::{Managed, Saved, Worktrees, submodules};
 use crate::turns::{Live, Setback, to_the_end};
 
@@ -64,8 +64,13 @@ async fn in_turn(
 
     for _ in 0..ATTEMPTS {
         let is_checked = !landing.checks.is_empty();
-        let terms =
-            Terms { message: message.to_owned(), is_for_agent, unsure, is_checked, is_by_hand };
+        let terms = TrialRules {
+            message: message.to_owned(),
+            is_for_agent,
+            unsure,
+            is_checked,
+            is_by_hand,
+        };
         let prepared = match worktrees.change(name, move |all, it| all.prepare(it, &terms)).await? {
             Ok(prepared) => prepared,
             Err(setback) => return Ok(Err(setback)),

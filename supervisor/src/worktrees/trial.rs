@@ -14,7 +14,7 @@ use super::status::operation;
 use super::{Managed, Saved, Underway, Worktrees, submodules};
 use crate::turns::Setback;
 
-pub struct Terms {
+pub struct TrialRules {
     pub message: String,
     pub is_for_agent: bool,
     pub unsure: Option<Unsure>,
@@ -35,9 +35,9 @@ impl Worktrees {
     pub(super) fn prepare(
         &self,
         managed: &mut Managed,
-        terms: &Terms,
+        terms: &TrialRules,
     ) -> Result<Result<Prepared, Setback>> {
-        let Terms { is_for_agent, is_checked, .. } = *terms;
+        let TrialRules { is_for_agent, is_checked, .. } = *terms;
         self.recover(managed)?;
         let (git, onto, name) =
             (managed.git()?, self.target_commit(managed)?, managed.name.clone());
@@ -191,8 +191,8 @@ fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
 
 impl Managed {
     /// Also returns the leftovers of a check that it leaves out.
-    fn work_to_land(&self, git: &Git, terms: &Terms) -> Result<(Snapshot, Vec<RepoPath>)> {
-        let Terms { ref message, unsure, is_by_hand, .. } = *terms;
+    fn work_to_land(&self, git: &Git, terms: &TrialRules) -> Result<(Snapshot, Vec<RepoPath>)> {
+        let TrialRules { ref message, unsure, is_by_hand, .. } = *terms;
         let all = Snapshot::take(git, message)?;
         let Some(leftovers) = &self.leftovers else { return Ok((all, Vec::new())) };
         let paths = leftovers.still_in(git, &all, is_by_hand)?;

@@ -5,7 +5,7 @@ use mflow_protocol::{
 };
 use mflow_text::Content;
 
-use super::step::{Pull, Urge};
+use super::step::{Pull, Pulled, Urge};
 use super::track::Copy;
 use super::{MAIN, Track, file};
 use crate::engine::Engine;
@@ -86,7 +86,11 @@ impl Engine {
             Side::Ours => self.set_track(path, track),
             Side::Theirs => {
                 let author = self.latest(path).and_then(Latest::author);
-                self.pull(author, &[Pull::new(path, &found, result, track)])??;
+                if let Pulled::LeftOut(error) =
+                    self.pull(author, &[Pull::new(path, &found, result, track)])?
+                {
+                    return Err(error);
+                }
             }
         }
         self.sync.pending.insert(path.clone());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mflow_client::history::with_executable;
 use mflow_protocol::{
-    AgentId, ChangeKind, Happening, LeaseId, RepoPath, Result, SyncEvent, SyncFacts, limits,
+    AgentId, ChangeKind, Error, Happening, LeaseId, RepoPath, Result, SyncEvent, SyncFacts, limits,
 };
 
 use super::git::Lookups;
@@ -52,6 +52,12 @@ impl Pull {
     }
 }
 
+pub enum Pulled {
+    Written,
+    /// None of the files was written, and the coordinator can go on.
+    LeftOut(Error),
+}
+
 impl Engine {
     /// Says whether sync is running. If not, the files stay as they were, and waiting.
     pub(super) fn sync_now(&mut self, paths: Vec<RepoPath>, urge: Urge) -> Result<bool> {
@@ -75,7 +81,7 @@ impl Engine {
             }
             for (author, pulls) in slice.pulls {
                 // One file that can't be written must not keep the rest back.
-                if self.pull(author.clone(), &pulls)?.is_err() {
+                if let Pulled::LeftOut(_) = self.pull(author.clone(), &pulls)? {
                     pulls.chunks(1).try_for_each(|one| self.pull(author.clone(), one).map(drop))?;
                 }
             }
@@ -214,7 +220,7 @@ impl Engine {
     }
 
     /// The tracks are saved with the plan of the writes, so that a crash can't part them.
-    pub(super) fn pull(&mut self, agent: Option<AgentId>, pulls: &[Pull]) -> Result<Result<()>> {
+    pub(super) fn pull(&mut self, agent: Option<AgentId>, pulls: &[Pull]) -> Result<Pulled> {
         let paths = || pulls.iter().map(|pull| &pull.write.file.path);
         let earlier: Vec<_> = paths().map(|path| self.sync.tracks.get(path).cloned()).collect();
         paths().zip(pulls).for_each(|(path, pull)| self.set_track(path, pull.track.clone()));
@@ -246,6 +252,6 @@ impl Engine {
                 Ok(_) => {}
             }
         }
-        Ok(written.map(drop))
+        Ok(written.map_or_else(Pulled::LeftOut, |_| Pulled::Written))
     }
 }

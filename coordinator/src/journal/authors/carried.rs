@@ -7,7 +7,7 @@ use mflow_client::history::{is_executable, with_executable};
 use mflow_protocol::{AgentId, Change, ChangeKind, FileHistory, Result, Reversal};
 use mflow_text::{Content, merge, words};
 
-use super::{Entry, Explanation, Inquiry};
+use super::{Attribution, Explanation, Inquiry};
 use crate::host::Found;
 use crate::journal::Transition;
 use crate::sources::Sources;
@@ -223,7 +223,7 @@ impl Inquiry<'_, '_> {
             let losses = self.sources.store.open_losses(&source)?.into_iter();
             return Ok(Some(Explanation {
                 entries: entries
-                    .map(|(author, step)| Entry::new(author, step, self.sources.now))
+                    .map(|(author, step)| Attribution::new(author, step, self.sources.now))
                     .collect(),
                 settles: losses
                     .filter(|loss| loss.after == taking.before)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use mflow_client::history::is_executable;
-use mflow_platform::git::{Arrival, Entry, Reader, Visit};
+use mflow_platform::git::{Arrival, Reader, TreeEntry, Visit};
 use mflow_protocol::{ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
 use mflow_text::{Content, merge};
 
@@ -19,7 +19,7 @@ use crate::store::{Author, File, is_fatal};
 /// Whether `entry` is what git makes of the file.
 fn is_entry(
     git: &mut Reader,
-    entry: Option<Entry>,
+    entry: Option<TreeEntry>,
     path: &RepoPath,
     content: &Content,
 ) -> Result<bool> {

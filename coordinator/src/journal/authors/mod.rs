@@ -57,7 +57,7 @@ pub enum Finding {
 pub struct Explanation {
     /// The file before the entries. Absent for one that came and went, like an editor's swap file.
     pub earlier: Option<Found>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<Attribution>,
     /// More has happened to the file after them.
     pub is_partial: bool,
     /// Losses that they turn out to bring back.
@@ -67,7 +67,7 @@ pub struct Explanation {
 }
 
 /// A change to journal, and what follows from it.
-pub struct Entry {
+pub struct Attribution {
     pub author: Author,
     pub step: Transition,
     pub reversal: Reversal,
@@ -82,7 +82,7 @@ pub struct Entry {
     pub guessed_for: Option<CallKey>,
 }
 
-impl Entry {
+impl Attribution {
     fn new(author: Author, step: Transition, time: Timestamp) -> Self {
         Self {
             author,
@@ -219,7 +219,7 @@ impl Inquiry<'_, '_> {
         Ok(None)
     }
 
-    fn entry(&mut self, origin: Origin, step: Transition, time: Timestamp) -> Result<Entry> {
+    fn entry(&mut self, origin: Origin, step: Transition, time: Timestamp) -> Result<Attribution> {
         let Origin { author, is_guarded, contested, guessed_for, reversal, is_stashed } = origin;
         let loss = match is_guarded || is_stashed {
             true => None,
@@ -231,6 +231,12 @@ impl Inquiry<'_, '_> {
                 contested.is_some(),
             )?,
         };
-        Ok(Entry { reversal, is_stashed, loss, guessed_for, ..Entry::new(author, step, time) })
+        Ok(Attribution {
+            reversal,
+            is_stashed,
+            loss,
+            guessed_for,
+            ..Attribution::new(author, step, time)
+        })
     }
 }

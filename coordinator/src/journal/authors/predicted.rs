@@ -7,7 +7,7 @@ use mflow_protocol::{ChangeKind, Intent, Result};
 use mflow_text::layout::{Leeway, is_reformatted};
 use mflow_text::{Content, merge, words};
 
-use super::{Case, Entry, Explanation, Inquiry, Late, Origin};
+use super::{Attribution, Case, Explanation, Inquiry, Late, Origin};
 use crate::calls::{CallFile, CallKey, Landing, OpenCall};
 use crate::guard::predict;
 use crate::host::Found;
@@ -56,7 +56,7 @@ impl Inquiry<'_, '_> {
         let next = Found { mode, ..result.into() };
         let entry = self.entry(origin, Transition::between(head, &next), self.sources.now)?;
         Ok(Some(Explanation {
-            entries: vec![Entry { late, predicted_by: Some(key), ..entry }],
+            entries: vec![Attribution { late, predicted_by: Some(key), ..entry }],
             is_partial: fit != Fit::Torn && Transition::between(&next, found).is_change(),
             ..Explanation::default()
         }))

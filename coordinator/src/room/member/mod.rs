@@ -13,7 +13,7 @@ use mflow_relay::frames::{Joined, ToMember, ToRelay};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::entry::{Body, Entry, RULES};
+use super::entry::{Body, RULES, RoomEntry};
 use super::replica::Effect;
 use super::trust::Trust;
 use super::{Delivery, Identity, Keys, MemberId, Replica, Unmerged};
@@ -351,7 +351,7 @@ impl Member {
     }
 
     fn send(&mut self, now: Timestamp, body: Body) {
-        let entry = Entry {
+        let entry = RoomEntry {
             member: self.identity.member,
             start: self.start,
             number: self.next_number,

@@ -9,7 +9,7 @@ use mflow_platform::os;
 use mflow_protocol::text::count;
 use mflow_protocol::{Code, Error, Result, limits};
 use mflow_supervisor::loops::service::{with_keys, with_variables_of};
-use mflow_supervisor::loops::{News, Occasion, Runner, Verdict};
+use mflow_supervisor::loops::{News, Occasion, RunResult, Runner};
 use mflow_supervisor::turns::control::Control;
 use serde_json::json;
 
@@ -111,7 +111,7 @@ pub fn tick(
     Ok(
         match ran
             .iter()
-            .filter(|(_, run)| matches!(run.result, Verdict::Failed | Verdict::Interrupted))
+            .filter(|(_, run)| matches!(run.result, RunResult::Failed | RunResult::Interrupted))
             .count()
         {
             0 => out.result("loop.ticked", &data, String::new),

@@ -6,7 +6,7 @@ use mflow_platform::os;
 use mflow_protocol::text::{count, headline, one_line, printable, some_of};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Error, Result};
-use mflow_supervisor::loops::{Loop, Phase, Run, Verdict, is_daemon_running};
+use mflow_supervisor::loops::{Loop, Phase, Run, RunResult, is_daemon_running};
 use mflow_supervisor::swarm::Work;
 use mflow_supervisor::turns::Follower;
 use mflow_supervisor::turns::control::Control;
@@ -98,8 +98,8 @@ pub fn facts(it: &Loop) -> String {
 
 pub fn run_row(run: &Run) -> Vec<String> {
     let style = match run.result {
-        Verdict::Succeeded | Verdict::GoalMet => GOOD,
-        Verdict::Failed => BAD,
+        RunResult::Succeeded | RunResult::GoalMet => GOOD,
+        RunResult::Failed => BAD,
         _ => WARN,
     };
     let said = headline(run.error.as_ref().map_or(&run.summary.text, |error| &error.message));

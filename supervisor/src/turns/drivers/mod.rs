@@ -171,7 +171,7 @@ async fn run(harness: Harness, live: &Arc<Live>) -> Result<()> {
     };
     let (mut kept, output, mut errors) =
         live.workspace.spawn_keeper(&**live, &setup.worktree.top, &environment).await?;
-    live.take_charge(kept.pid()).await?;
+    live.set_terms(kept.pid()).await?;
     kept.order(&order).await;
 
     let complaints = tokio::spawn(async move {

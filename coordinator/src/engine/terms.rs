@@ -1,18 +1,18 @@
 //! Agents that work for another: a task's subagents, and the harness that runs it.
 
-use mflow_protocol::{Agent, AgentId, Charge, Error, LeaseId, Reply, Result, Root};
+use mflow_protocol::{Agent, AgentId, AgentTerms, Error, LeaseId, Reply, Result, Root};
 
 use super::{Client, Engine};
 use crate::agents::Terms;
 use crate::store::File;
 
 impl Engine {
-    pub(super) fn take_charge(
+    pub(super) fn set_terms(
         &mut self,
         client: Client,
         agent: &Agent,
         root: &Root,
-        Charge { claims, read_only, pid }: Charge,
+        AgentTerms { claims, read_only, pid }: AgentTerms,
     ) -> Result<Reply> {
         let tree = Some(self.note_alive(client, agent, root)?);
         let process = pid.and_then(|pid| self.host.process(pid)).map(|info| info.process);
@@ -20,16 +20,16 @@ impl Engine {
         Ok(Reply::Done)
     }
 
-    /// The agent that is in charge of a process above the client's.
-    pub(super) fn sponsor_above(&mut self, client: Client) -> Option<AgentId> {
-        let in_charge = self
+    /// The agent that runs a process above the client's.
+    pub(super) fn starter_above(&mut self, client: Client) -> Option<AgentId> {
+        let starters = self
             .agents
             .iter()
             .filter_map(|state| Some((state.terms.as_ref()?.process?, state.agent.id.clone())));
-        let in_charge: Vec<_> = in_charge.collect();
-        in_charge.first()?;
+        let starters: Vec<_> = starters.collect();
+        starters.first()?;
         self.lineage(client).find_map(|info| {
-            in_charge.iter().find(|(process, _)| *process == info.process).map(|(_, id)| id.clone())
+            starters.iter().find(|(process, _)| *process == info.process).map(|(_, id)| id.clone())
         })
     }
 
@@ -50,10 +50,10 @@ impl Engine {
         files: &[File],
         is_patch: bool,
     ) -> Result<()> {
-        let sponsor = self.sponsor_above(client);
-        if let Some(sponsor) = &sponsor {
-            self.agents.check_may_write(sponsor)?;
-            let tree = self.agents.get(sponsor).and_then(|state| state.terms.as_ref()?.tree);
+        let starter = self.starter_above(client);
+        if let Some(starter) = &starter {
+            self.agents.check_may_write(starter)?;
+            let tree = self.agents.get(starter).and_then(|state| state.terms.as_ref()?.tree);
             if let Some(file) = files.iter().find(|file| tree.is_some_and(|tree| tree != file.tree))
             {
                 return Err(Error::refused(format!(
@@ -64,7 +64,7 @@ impl Engine {
             }
         }
         // A hooked agent may take back its own edit of a setting, which its harness has allowed.
-        let is_barred = sponsor.is_some() || (is_patch && self.agents.is_live(agent));
+        let is_barred = starter.is_some() || (is_patch && self.agents.is_live(agent));
         match files
             .iter()
             .find(|file| is_barred && self.host.is_setting(self.trees.root(file.tree), &file.path))

@@ -7,9 +7,9 @@ use mflow_protocol::{Code, Error, Result};
 use tokio::sync::oneshot;
 
 /// Each writer awaits its write, so no more are queued than there are writers.
-pub struct Scribe(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+pub struct StoreWriter(mpsc::Sender<Box<dyn FnOnce() + Send>>);
 
-impl Scribe {
+impl StoreWriter {
     pub fn start() -> Self {
         let (sender, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
         std::thread::spawn(move || queue.iter().for_each(|write| write()));
