@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mflow_protocol::{
-    Applied, Caller, Change, ChangeId, FromReply, LeaseId, LeaseInfo, LockRequest, Request, Result,
-    Rewrite, Selection, Status, limits,
+    Applied, Caller, Change, ChangeId, Error, FromReply, LeaseId, LeaseInfo, LockRequest, Request,
+    Result, Rewrite, Selection, Status, limits,
 };
 
 use crate::codec::{Asking, frame, unwrap_reply};
-use crate::connection::Connection;
+use crate::connection::{Connection, silent};
 use crate::holder;
 use crate::launch::{self, Launcher};
 use crate::worktree::Worktree;
@@ -59,18 +59,24 @@ impl Client {
     /// Says whether a coordinator was running. Leases and history stay in the store.
     pub fn stop(&mut self) -> Result<bool> {
         let (deadline, state) = (Instant::now() + Duration::from_secs(10), &self.worktree.state);
+        let end_by_force = |silence: Error| match holder::COORDINATOR.end(state) {
+            true => Ok(true),
+            false => Err(silence
+                .hint("end the process `mflow coordinator`, which may be in another container")),
+        };
         let Some(mut connection) =
             self.connection.take().or_else(|| Connection::open(state, deadline))
         else {
-            return Ok(holder::end(state));
+            if !holder::COORDINATOR.exists(state) {
+                return Ok(false);
+            }
+            // It may be one that is just leaving.
+            return end_by_force(silent()).or_else(|error| {
+                launch::await_exit(state, deadline).map(|()| true).or(Err(error))
+            });
         };
         if let Err(silence) = connection.exchange(&frame(&Request::Stop), Some(deadline)) {
-            return if holder::end(state) {
-                Ok(true)
-            } else {
-                Err(silence
-                    .hint("end the process `mflow coordinator`, which may be in another container"))
-            };
+            return end_by_force(silence);
         }
         launch::await_exit(&self.worktree.state, Instant::now() + limits::PATIENCE).map(|()| true)
     }

@@ -1,14 +1,16 @@
 //! `mflow supervisor`: runs the turns and loops that are handed to it, and leaves when it has none.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use mflow_client::worktree::Worktree;
+use mflow_client::holder::{CHECK_SOCKET, Holder};
+use mflow_client::worktree::{StateDir, Worktree};
 use mflow_client::{Launcher, frame, open_lock};
 use mflow_harness::Environment;
 
+use mflow_platform::os::Signals;
 use mflow_platform::socket::{AsyncStream, Endpoint, Listener, Stream};
 use mflow_protocol::{Error, Result, limits};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,8 @@ use crate::turns::control::Control;
 use crate::turns::{Live, Opening, Setup};
 
 const ENDPOINT: Endpoint = Endpoint { socket: "supervisor.socket", address: "supervisor.address" };
+
+const HOLDER: Holder = Holder { lock: "supervisor.lock", record: "supervisor.pid" };
 
 const LOG: &str = "supervisor.log";
 
@@ -73,7 +77,7 @@ impl Control {
     /// Runs that are under way go on to their end.
     pub fn take_back_loops(&self) -> Result<()> {
         self.reach_supervisor()
-            .and_then(|stream| exchange(stream, &frame(&Handover::NoLoops)))
+            .and_then(|stream| self.exchange(stream, &Handover::NoLoops))
             .unwrap_or(Ok(()))
     }
 
@@ -89,22 +93,35 @@ impl Control {
             &self.worktree,
             || self.reach_supervisor(),
         ) {
-            Ok(stream) => exchange(stream, &frame(handover)),
+            Ok(stream) => self.exchange(stream, handover),
             Err(error) => Some(Err(error)),
         };
         // One that was just leaving hangs up, and the next attempt starts another.
-        (0..MOST_ATTEMPTS)
-            .find_map(attempt)
-            .unwrap_or_else(|| Err(Error::unavailable("the supervisor doesn't answer")))
+        (0..MOST_ATTEMPTS).find_map(attempt).unwrap_or_else(|| Err(silent(&self.worktree.state)))
+    }
+
+    /// `None` if it hung up.
+    fn exchange(&self, mut stream: Stream, handover: &Handover) -> Option<Result<()>> {
+        stream
+            .set_read_timeout(Some(limits::PATIENCE))
+            .and_then(|()| stream.write_all(&frame(handover)))
+            .ok()?;
+        match BufReader::new(stream).lines().next()? {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Some(Err(silent(&self.worktree.state)))
+            }
+            line => serde_json::from_str(&line.ok()?).ok(),
+        }
     }
 }
 
-fn exchange(mut stream: Stream, request: &[u8]) -> Option<Result<()>> {
-    stream
-        .set_read_timeout(Some(limits::PATIENCE))
-        .and_then(|()| stream.write_all(request))
-        .ok()?;
-    serde_json::from_str(&BufReader::new(stream).lines().next()?.ok()?).ok()
+fn silent(state: &StateDir) -> Error {
+    let how = match HOLDER.find(state) {
+        Some(process) => format!("end it with `kill -9 {}`", process.pid),
+        None => "end the process `mflow supervisor`, which may be in another container".to_owned(),
+    };
+    Error::unavailable("the supervisor doesn't answer")
+        .hint(format!("{how}; `mflow session send` then resumes each of its sessions"))
 }
 
 /// `ready` is called once clients can connect.
@@ -115,10 +132,20 @@ pub fn run(
     log_level: tracing::Level,
     ready: impl FnOnce(),
 ) -> Result<()> {
-    let mut lock = open_lock(&worktree.state, "supervisor.lock")?;
-    let _only_one = lock.write().map_err(|error| {
-        Error::unavailable(format!("can't lock the supervisor's file: {error}"))
-    })?;
+    let (mut lock, began) = (open_lock(&worktree.state, HOLDER.lock)?, Instant::now());
+    // The one that has the lock is leaving, or has lost its socket and will bind it again.
+    let _only_one = loop {
+        if let Ok(held) = lock.try_write() {
+            break held;
+        } else if ENDPOINT.connect(worktree.state.path(), limits::PATIENCE).is_some() {
+            ready();
+            return Ok(());
+        } else if began.elapsed() > limits::PATIENCE {
+            return Err(silent(&worktree.state));
+        }
+        HOLDER.ask_to_check_socket(&worktree.state);
+        std::thread::sleep(Duration::from_millis(20));
+    };
     mflow_coordinator::daemon::start_logging(&worktree.state.file(LOG), log_level);
     // The worktree that it was started from may be removed while it runs.
     let main = Some(Worktree::at(worktree.main()))
@@ -127,14 +154,16 @@ pub fn run(
     let supervisor = crate::start(main, launcher, limits::RUNNING_SESSIONS)?;
     let loops = Arc::new(Runner::for_handed_loops(Arc::clone(&supervisor)));
     supervisor.block_on(async {
-        let socket = Listener::bind(ENDPOINT, supervisor.worktree.state.path(), temp)?;
+        let (state, checks) = (&supervisor.worktree.state, Signals::catch(&[CHECK_SOCKET])?);
+        HOLDER.record(state)?;
+        let socket = Listener::bind(ENDPOINT, state.path(), temp)?;
         ready();
         tracing::info!(pid = std::process::id(), "serving");
-        tokio::join!(accept(&loops, socket), loops.serve(true)).1
+        tokio::join!(accept(&loops, socket, checks, temp), loops.serve(true)).1
     })?
 }
 
-async fn accept(loops: &Arc<Runner>, socket: Listener) {
+async fn accept(loops: &Arc<Runner>, mut socket: Listener, mut checks: Signals, temp: &Path) {
     const IDLE_EXIT: Duration = Duration::from_secs(5);
     let (supervisor, mut turns) = (&loops.supervisor, JoinSet::new());
     loop {
@@ -143,6 +172,12 @@ async fn accept(loops: &Arc<Runner>, socket: Listener) {
             Ok(stream) = socket.accept() => drop(turns.spawn(serve(Arc::clone(loops), stream))),
             Some(_) = turns.join_next() => {}
             () = changed => {}
+            () = checks.next() => if socket.is_gone() {
+                match Listener::bind(ENDPOINT, supervisor.worktree.state.path(), temp) {
+                    Ok(new) => socket = new,
+                    Err(error) => tracing::error!(%error, "its socket is gone"),
+                }
+            },
             () = tokio::time::sleep(IDLE_EXIT), if turns.is_empty() && loops.is_idle() => {
                 supervisor.stop.because(mflow_agent::cancelled());
             }

@@ -89,3 +89,18 @@ fn taking_out_a_committed_line_is_no_loss_though_an_equal_one_is_uncommitted() {
     repo.write("a.txt", format!("{ABC}check\n"));
     assert_eq!(losses(&repo), 0);
 }
+
+#[test]
+fn a_command_that_changes_every_line_loses_only_the_edit_that_it_takes_back() {
+    let rows: String = (0..40).map(|number| format!("{number},row\n")).collect();
+    let repo = mflow_testkit::Scratch::repository(crate::MFLOW, &[("d.csv", &rows)]).activated();
+    repo.agent("c").edit("d.csv", "\n20,", "\n20c,").silent();
+    repo.agent("a").bash("sed -i s/row/ROW/ d.csv").passed();
+    assert!(repo.mflow("log --kept --json").items().is_empty(), "{}", repo.mflow("log").stdout);
+
+    repo.agent("c").edit("d.csv", "\n30,", "\n30c,").passed();
+    repo.agent("a").bash("sed -i 's/ROW/Row/; s/30c/30/' d.csv").passed();
+    let lost = repo.mflow("log --kept --json").items()[0]["id"].clone();
+    repo.mflow(&format!("restore {lost}")).ok();
+    assert!(repo.read("d.csv").contains("29,Row\n30c,ROW\n"), "{}", repo.read("d.csv"));
+}

@@ -36,3 +36,46 @@ fn a_git_that_hangs_is_ended_and_no_stale_write_gets_through() {
     repo.agent("a").write("s.enc", &abc_with(&["nine"])).refused("s.enc");
     assert_eq!(repo.read("s.enc"), abc_with(&["two"]));
 }
+
+#[test]
+fn a_version_that_comes_and_goes_while_a_worker_has_its_file_is_journaled() {
+    let (repo, _) = behind_a_stuck_filter();
+    repo.write("s.enc", abc_with(&["two", "five"]));
+    // This is served only after the coordinator has given up waiting for `s.enc`.
+    repo.mflow("log --path a.txt").ok();
+    repo.write("s.enc", abc_with(&["two", "nine"]));
+    repo.sh("echo go > ../gate").ok();
+    repo.mflow("diff --path s.enc").ok().says("+FIVE").says("+NINE");
+}
+
+#[test]
+fn an_agents_work_is_committed_and_undone_while_another_file_is_stuck() {
+    let (repo, filter) = behind_a_stuck_filter();
+    repo.agent("b").edit("a.txt", "one", "ONE").silent();
+    repo.mflow("commit --agent claude:b -m one --no-verify").ok();
+    repo.agent("b").edit("a.txt", "nine", "NINE").silent();
+    repo.mflow("undo --agent claude:b").ok();
+    assert!(mflow_platform::os::process(filter).is_some(), "they waited until git was ended");
+    assert_eq!(repo.sh("git show HEAD:a.txt").stdout, repo.read("a.txt"));
+    assert_eq!(repo.read("a.txt"), abc_with(&["one"]));
+}
+
+#[test]
+fn a_large_undo_lets_others_work_and_is_journaled_once_whenever_the_coordinator_is_killed() {
+    const FILES: usize = 600;
+    let names: Vec<_> = (0..FILES).map(|number| format!("many/{number:03}")).collect();
+    let files: Vec<_> = names.iter().map(|name| (name.as_str(), ABC)).collect();
+    let repo = Scratch::repository(MFLOW, &files).activated();
+    // Killed while it writes; while it journals, or just after.
+    for (round, mark) in [&names[0], &names[FILES - 1]].into_iter().enumerate() {
+        repo.agent("a").bash("sed -i s/one/ONE/ many/*").passed();
+        let (coordinator, undo) =
+            (repo.coordinator_pid(), repo.spawn("undo --agent claude:a --json"));
+        repo.sh(&format!("until grep -q one {mark}; do :; done; kill -9 {coordinator}")).ok();
+        repo.agent("b").write("other", &round.to_string()).silent();
+        undo.finish().ok();
+        assert_eq!(repo.sh("git status --short many").stdout, "");
+        let count = |kind| repo.events(kind).iter().filter(|it| it["paths"][0] != "other").count();
+        assert_eq!((count("edit.applied"), count("edit.external")), (2 * FILES * (round + 1), 0));
+    }
+}

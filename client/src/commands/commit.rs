@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use mflow_platform::git::{Committed, Git, TreeEntry, Uncommitted};
 use mflow_protocol::{
-    AgentId, Caller, Code, Error, GitUse, LeaseId, LeaseKind, LockRequest, RepoPath, Request,
-    Result, Selected, Unsure, text,
+    AgentId, Caller, Change, Code, Error, GitUse, LeaseId, LeaseKind, LockRequest, RepoPath,
+    Request, Result, Selected, Selection, Unsure, text,
 };
 use serde::Serialize;
 
@@ -84,8 +84,11 @@ impl Client {
             );
         }
         let root = self.worktree.root();
-        // The journal is not brought up to date while hooks may have the files.
-        self.ask::<()>(&Request::CatchUp(root.clone()))?;
+        let caller: AgentId = self.ask(&Request::Identify(request.caller.clone()))?;
+        request.default_to(&caller);
+        // This brings the journal up to date, which isn't done while hooks may have the files.
+        let latest = Selection { last: Some(1), ..request.choice.selection.clone() };
+        self.ask::<Vec<Change>>(&Request::Log(latest))?;
         let lease = self.lock(LockRequest {
             wait: Some(LONGEST_WAIT),
             reason: Some("mflow commit".into()),
@@ -107,7 +110,7 @@ impl Client {
                 LONGEST_COMMIT,
             )
         })?;
-        request.default_to(&lease.holder);
+
         let commit = self.commit_on_head(&request, &lease.holder);
         self.drop_lease(&lease)?;
         commit

@@ -155,6 +155,8 @@ pub struct Picker<'a> {
 impl Picker<'_> {
     pub fn pick(&self, git: &mut Reader) -> Result<Pick> {
         let Self { choice, selected, commit, load, .. } = *self;
+        let paths: Vec<_> = selected.files.iter().map(|history| history.path.clone()).collect();
+        git.read_ahead(commit, &paths)?;
         let outside = self.outside_git(git)?;
         let inside = selected.files.iter().filter(|it| !outside.contains(&it.path));
         let mut files = inside

@@ -6,8 +6,9 @@ use std::time::Duration;
 use mflow_platform::files::changed_at;
 use mflow_platform::git::{Git, Reader, git_dir};
 use mflow_protocol::{
-    AgentId, Applied, Caller, Change, ChangeKind, Code, Error, LeaseId, LeaseKind, LockRequest,
-    Place, RepoPath, Request, Result, Revert, Rewrite, Selected, Selection, Shape, limits, text,
+    AgentId, Applied, Caller, Change, ChangeId, ChangeKind, Code, Error, LeaseId, LeaseKind,
+    LockRequest, Place, RepoPath, Request, Result, Revert, Rewrite, Selected, Selection, Shape,
+    limits, text,
 };
 
 use super::choice::{in_the_way, numbers, paths_of};
@@ -226,9 +227,14 @@ impl Client {
 
     fn not_covered(&mut self, chosen: &Chosen, selected: &Selected) -> Result<Vec<String>> {
         let undone: BTreeSet<_> = chosen.steps.iter().map(|step| step.change.id).collect();
+        // This is only for a note, so it isn't worth a long wait for changes that are not journaled yet.
+        let so_far = Selection {
+            before: Some(ChangeId(i64::MAX as u64)),
+            ..Selection::all(self.worktree.root())
+        };
         let mut later: Vec<Change> = match selected.agents.is_empty() {
             true => Vec::new(),
-            false => self.ask(&Request::Log(Selection::all(self.worktree.root())))?,
+            false => self.ask(&Request::Log(so_far))?,
         };
         later.retain(|it| {
             it.is_unsure()

@@ -138,14 +138,27 @@ impl Work<'_> {
         had.filter(|(line, count)| has.get(line) < Some(count)).map(|(line, _)| line).collect()
     }
 
+    /// The words that it brought into these `lines` of its own.
+    fn fresh_words<'l>(&self, lines: &[&'l [u8]]) -> Vec<&'l [u8]> {
+        let old: HashSet<_> = self.removed().into_iter().flat_map(words).collect();
+        lines.iter().copied().flat_map(words).filter(|word| !old.contains(word)).collect()
+    }
+
     /// Whether `new`, in place of these `lines` of its own, has most of the words that it brought.
     fn survives(&self, lines: &[&[u8]], new: &[&[u8]]) -> bool {
-        let old: HashSet<_> = self.removed().into_iter().flat_map(words).collect();
         let new: HashSet<_> = new.iter().copied().flat_map(words).collect();
-        let all: Vec<_> = lines.iter().copied().flat_map(words).collect();
-        let fresh: Vec<_> = all.iter().copied().filter(|word| !old.contains(word)).collect();
-        let brought = if fresh.is_empty() { all } else { fresh };
+        let mut brought = self.fresh_words(lines);
+        if brought.is_empty() {
+            brought = lines.iter().copied().flat_map(words).collect();
+        }
         2 * brought.iter().filter(|word| new.contains(*word)).count() >= brought.len().max(1)
+    }
+
+    /// Whether it brought any, and `new` has every one.
+    fn is_whole_in(&self, lines: &[&[u8]], new: &[&[u8]]) -> bool {
+        let new: HashSet<_> = new.iter().copied().flat_map(words).collect();
+        let brought = self.fresh_words(lines);
+        !brought.is_empty() && brought.iter().all(|word| new.contains(word))
     }
 }
 
@@ -200,8 +213,18 @@ fn lost_lines<'a>(
             let put = &new[hunk.after.clone()];
             let taken: Vec<_> =
                 lines.iter().filter(|at| !is_formatted(**at)).map(|at| old[*at]).collect();
-            (put.iter().any(returns) && write.kind != ChangeKind::Shell)
-                || !(taken.is_empty() || (risk == Risk::Replaced && work.survives(&taken, put)))
+            // As `sed` does, a command may have changed each line where it stands.
+            let is_edited_in_place = || {
+                let in_their_place = lines.iter().map(|at| put[at - hunk.before.start]);
+                write.writer.is_some() && put.len() == hunk.before.len() && {
+                    let new: Vec<_> = in_their_place.collect();
+                    !new.iter().any(returns) && work.is_whole_in(&taken, &new)
+                }
+            };
+            let is_kept = taken.is_empty()
+                || (risk == Risk::Replaced && work.survives(&taken, put))
+                || is_edited_in_place();
+            !is_kept || (put.iter().any(returns) && write.kind != ChangeKind::Shell)
         };
         let brings_back = || {
             let is_unseen =
@@ -235,12 +258,17 @@ fn lost_lines<'a>(
     let (mut restored, mut at) = (Vec::<&[u8]>::new(), 0);
     for hunk in &all {
         restored.extend(&new[at..hunk.after.start]);
-        restored.extend(hunk.before.clone().filter(is_lost).map(|line| old[line]));
-        restored.extend(
-            new[hunk.after.clone()]
-                .iter()
-                .filter(|line| !(stale.contains(**line) && is_back(line))),
-        );
+        at = hunk.after.start;
+        let stays = |line: &&&[u8]| !(stale.contains(**line) && is_back(line));
+        let lines: Vec<_> = hunk.before.clone().filter(is_lost).collect();
+        // Each run of them goes back about as far into the hunk as it was.
+        for run in lines.chunk_by(|line, next| line + 1 == *next) {
+            let offset = (run[0] - hunk.before.start) * hunk.after.len() / hunk.before.len();
+            restored.extend(new[at..hunk.after.start + offset].iter().filter(stays));
+            restored.extend(run.iter().map(|line| old[*line]));
+            at = hunk.after.start + offset;
+        }
+        restored.extend(new[at..hunk.after.end].iter().filter(stays));
         at = hunk.after.end;
     }
     restored.extend(&new[at..]);

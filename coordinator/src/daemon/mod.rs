@@ -56,10 +56,7 @@ enum Input {
 /// Serves until it is stopped, idle or superseded. `ready` is called once clients can connect.
 pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
     let state = &options.worktree.state;
-    // This one was started because none answered. A cleaner may have deleted the socket.
-    if let Some(process) = holder::find(state) {
-        os::signal(process, holder::CHECK_SOCKET);
-    }
+    holder::COORDINATOR.ask_to_check_socket(state);
     let mut lock = mflow_client::open_lock(state, COORDINATOR_LOCK)?;
     let _held =
         lock.write().map_err(|error| failed(Code::Unavailable, "lock", state.path(), &error))?;
@@ -230,7 +227,7 @@ impl<'a> Daemon<'a> {
         const UNHEARD: Duration = Duration::from_millis(5);
         let mut terminate = os::Signals::catch(&[Signal::TERM])?;
         let mut check_socket = os::Signals::catch(&[holder::CHECK_SOCKET])?;
-        holder::record(&self.options.worktree.state)?;
+        holder::COORDINATOR.record(&self.options.worktree.state)?;
         let mut timer = std::pin::pin!(tokio::time::sleep(limits::IDLE_EXIT));
         let (mut work_at, mut last_input): (Option<Instant>, _) = (None, Instant::now());
         let mut batch = Vec::new();

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mflow_protocol::{AgentId, Call, EventId, LeaseId, Reply, Request, Result, Timestamp};
+use mflow_protocol::{AgentId, Call, EventId, LeaseId, Reply, Result, Timestamp};
 
+use super::catch_up::Waiting;
 use super::rewrite::Rewriting;
 use crate::calls::CallKey;
-use crate::journal::Batch;
+
 use crate::store::is_fatal;
 
 /// One connection.
@@ -22,7 +23,7 @@ pub struct Client {
 
 /// Why a client has no reply yet.
 pub enum Parked {
-    /// For this lease, and then for its pending_write.
+    /// For this lease, and then for its pending write.
     Lease(LeaseId),
     Watch(LeaseId),
     Events(EventId),
@@ -30,8 +31,7 @@ pub enum Parked {
         agent: AgentId,
         until: Timestamp,
     },
-    /// Until the journal has every change of this batch.
-    CatchUp(Box<Request>, Batch),
+    CatchUp(Box<Waiting>),
     Room,
     /// See [`Ticket`].
     Work(u64),
@@ -145,7 +145,7 @@ impl Clients {
             .map(|(id, _)| *id)
     }
 
-    /// Answers all who wait for this lease or its pending_write.
+    /// Answers all who wait for this lease or its pending write.
     pub fn answer_waiters(&mut self, id: LeaseId, answer: Result<Reply>) -> Result<()> {
         self.pending_writes.remove(&id);
         if answer.as_ref().is_err_and(is_fatal) {
@@ -158,6 +158,7 @@ impl Clients {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let deadline = |parked: &Parked| match parked {
             Parked::Repairs { until, .. } => Some(*until),
+            Parked::CatchUp(waiting) => Some(waiting.next_look),
             _ => None,
         };
         self.parked.values().filter_map(deadline).min()

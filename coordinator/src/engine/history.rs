@@ -1,50 +1,17 @@
-//! Serves the requests that must not miss a write that has just happened.
+//! Serves the requests that read or rewrite the journal.
 
 use mflow_protocol::{Reply, Request, Result, Selection, Version, limits, text};
 
 use super::clients::Ticket;
 use super::jobs::then;
-use super::{Client, Engine, Parked};
-use crate::host::Freshness;
+use super::{Client, Engine};
+
 use crate::journal::questions::{self, Choice};
 use crate::sources::Sources;
 use crate::store::File;
 
 impl Engine {
-    pub(super) fn serve_once_caught_up(&mut self, client: Client, request: Request) -> Result<()> {
-        match &request {
-            Request::CatchUp(root) | Request::Overlaps(root) | Request::Unseen { root, .. } => {
-                _ = self.tree(root)
-            }
-            Request::Log(selection)
-            | Request::Diff(selection)
-            | Request::Select { selection, .. } => _ = self.tree(&selection.root),
-            _ => {}
-        }
-        let batch = self.take_news(Freshness::Thorough)?;
-        self.clients.park(client, Parked::CatchUp(request.into(), batch));
-        self.work_off_backlog()
-    }
-
-    pub(super) fn answer_caught_up(&mut self) -> Result<()> {
-        if self.host.is_scanning() || self.lanes.loose_ends > 0 {
-            return Ok(());
-        }
-        let hidden = self.leases.trees_with_hidden_changes();
-        let is_ready = |parked: &Parked| match parked {
-            Parked::CatchUp(_, batch) => !self.backlog.has_any_up_to(*batch, &hidden),
-            _ => false,
-        };
-        for (client, parked) in self.clients.take(is_ready) {
-            if let Parked::CatchUp(request, _) = parked {
-                let served = self.serve_history(client, *request);
-                self.report_failure(client, served)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn serve_history(&mut self, client: Client, request: Request) -> Result<()> {
+    pub(super) fn serve_history(&mut self, client: Client, request: Request) -> Result<()> {
         let ticket = self.clients.ticket(client);
         match request {
             Request::Log(selection) => {
@@ -130,7 +97,7 @@ impl Engine {
         self.consult(work, move |engine, answer| engine.clients.answer_ticket(ticket, answer))
     }
 
-    fn choice(&mut self, selection: Selection) -> Result<Choice> {
+    pub(super) fn choice(&mut self, selection: Selection) -> Result<Choice> {
         limits::PATHS_PER_SELECTION.check(selection.paths.len())?;
         let named =
             selection.agent.as_deref().map(|name| self.agents.authors_named(&self.store, name));

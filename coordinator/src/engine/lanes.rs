@@ -121,8 +121,26 @@ impl Engine {
             .filter(|(file, clues)| !hidden.contains(&file.tree) && concerns(file, *clues));
         let files =
             self.arrivals_first(changed.map(|(file, _)| file.clone()).take(WINDOW).collect());
-        let mut allowance = 8 * self.jobs.allowance();
-        for file in &files {
+        self.read_reported(&files).map(|()| files)
+    }
+
+    /// Reads what has just been reported, if the background is busy with other work. A version that waited for
+    /// its turn might be gone by then.
+    pub(super) fn read_out_of_turn(&mut self) -> Result<()> {
+        let mut files: Vec<_> = self.backlog.newly_reported().take(WINDOW).cloned().collect();
+        if files.is_empty() || !self.lanes.has(Urgency::Background) {
+            return Ok(());
+        }
+        let later = self.trees_to_leave(Urgency::Background);
+        files.retain(|file| !later.contains(&file.tree));
+        let files = self.arrivals_first(files);
+        self.read_reported(&files)
+    }
+
+    /// As many as are quick to read.
+    fn read_reported(&mut self, files: &[File]) -> Result<()> {
+        let mut allowance = 16 * self.jobs.allowance();
+        for file in files {
             let is_being_read =
                 self.backlog.is_busy(file) && self.backlog.last_sighting(file).is_none();
             if is_being_read
@@ -138,7 +156,7 @@ impl Engine {
                 self.note_sighting(file, found, None, self.backlog.batch())?;
             }
         }
-        Ok(files)
+        Ok(())
     }
 
     /// Goes on once `files` are journaled, or after `patience`. They are then left to the background.
@@ -214,7 +232,7 @@ impl Engine {
         }
         let mut trees = self.leases.trees_with_hidden_changes();
         let is_awaited = matches!(urgency, Urgency::Wanted(_))
-            || self.clients.has_any(|it| matches!(it, Parked::CatchUp(..)));
+            || self.clients.has_any(|it| matches!(it, Parked::CatchUp(_)));
         // Until git has moved HEAD too, what it has written looks like anyone's edit.
         let first =
             self.backlog.changed().next().map(|(file, _)| file.tree).filter(|_| !is_awaited);

@@ -10,6 +10,7 @@
 mod agents;
 mod assign;
 mod begin;
+mod catch_up;
 mod clients;
 mod end;
 mod guard;
@@ -45,7 +46,7 @@ use crate::agents::Agents;
 use crate::calls::Calls;
 use crate::host::{Freshness, Host};
 use crate::journal::Backlog;
-use crate::leases::Leases;
+use crate::leases::{Leases, Purpose};
 use crate::room::{Health, Member};
 use crate::store::{Retention, Store};
 use crate::trees::Trees;
@@ -125,9 +126,11 @@ impl Engine {
             sync: Syncing::load(&store)?,
             store,
         };
+        let rewrites = engine.leases.iter().filter(|it| matches!(it.purpose, Purpose::Rewrite));
+        let requested = rewrites.map(|lease| lease.ask.id).collect();
         engine.end_interrupted_leases()?;
         engine.resume_repairs()?;
-        engine.finish_plans()?;
+        engine.finish_plans(&requested)?;
         engine.resume_agents()?;
         engine.handle_timeout(now)?;
         Ok(engine)
@@ -166,6 +169,7 @@ impl Engine {
         self.check_on_room()?;
         self.expire_leases()?;
         self.end_overdue_lanes()?;
+        self.narrow_long_waits()?;
         self.settle()
     }
 
@@ -184,7 +188,9 @@ impl Engine {
     pub fn work(&mut self, now: Timestamp) -> Result<bool> {
         self.now = now;
         self.take_news(Freshness::Settled)?;
+        self.go_on_with_a_plan()?;
         self.work_off_backlog()?;
+        self.read_out_of_turn()?;
         if !self.has_work() {
             self.host.rest();
         }
@@ -193,11 +199,11 @@ impl Engine {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.backlog.is_empty() || !self.lanes.is_empty()
+        !self.backlog.is_empty() || !self.lanes.is_empty() || self.plans.are_under_way()
     }
 
     pub fn can_work_now(&self) -> bool {
-        !self.lanes.ready(&self.backlog).is_empty()
+        self.plans.are_under_way() || !self.lanes.ready(&self.backlog).is_empty()
     }
 
     /// Whether the coordinator could leave without anyone noticing.

@@ -81,7 +81,9 @@ impl Engine {
         let limit = self.pruning.retention;
         let has_grown =
             self.journal_size() > limit.high().max(self.pruning.floor + limit.bytes / 16);
-        if self.pruning.is_planning || (self.now < self.pruning.next_round && !has_grown) {
+        // Until a plan is through, no change refers to the versions that it has yet to write.
+        let must_wait = self.pruning.is_planning || self.plans.are_under_way();
+        if must_wait || (self.now < self.pruning.next_round && !has_grown) {
             return Ok(());
         }
         self.pruning.next_round = self.now + MINUTE;

@@ -300,7 +300,7 @@ impl Engine {
                 parties.victims.first().filter(|_| parties.victims.len() == 1).cloned().flatten();
             let author = Author::new(ChangeKind::Repair, agent);
             let write = Write::new(file.clone(), current.clone(), intended.clone());
-            match self.write_all(id, author, vec![write], Vec::new(), notes) {
+            match self.write_all(id, author, vec![write], notes) {
                 Err(error) if is_fatal(&error) => return Err(error),
                 Err(error) => {
                     tracing::warn!(file = %file.path, %error, "a late write could not be repaired");

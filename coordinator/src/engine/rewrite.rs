@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mflow_client::history::with_executable;
 use mflow_protocol::{
-    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Code, Error, FilePatch, LeaseId,
+    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Error, FilePatch, LeaseId,
     LeaseKind, LockEvent, Reply, RepoPath, Result, Revert, Rewrite, limits,
 };
 use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
@@ -13,13 +13,13 @@ use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
 use super::clients::PendingWrite;
 use super::guard::Rulings;
 use super::jobs::then;
-use super::write::Write;
+use super::write::{Progress, Write, keeps_changing};
 use super::{Client, Engine, Parked};
 use crate::calls::CallKey;
 use crate::guard::Ruling;
 use crate::journal::{Transition, comeback, return_to_earlier};
 use crate::leases::{Lease, Purpose};
-use crate::store::{Author, File, Filter, Located};
+use crate::store::{Author, File, Located};
 use crate::trees::{file_region, gate};
 use crate::wording;
 
@@ -77,7 +77,7 @@ impl Engine {
                 .clients
                 .answer(client, Ok(Reply::Applied(Applied { changes, notes: Vec::new() })));
         }
-        if self.leases.has(id) {
+        if self.leases.has(id) || self.plans.is_open(id) {
             self.clients.park(client, Parked::Lease(id));
             return Ok(());
         }
@@ -177,21 +177,37 @@ impl Engine {
         rewriting: &Rewriting,
         rulings: Option<Rulings>,
     ) -> Result<()> {
-        let applied = match self.leases.has(id) {
-            true => self.carry_out(id, rewriting, rulings),
+        let planned = match self.leases.has(id) {
+            true => self.plan_rewrite(id, rewriting, rulings),
             false => Err(wording::lease_taken()),
         };
+        let (progress, mut notes) = match planned {
+            Ok(planned) => planned,
+            Err(error) => return self.answer_rewrite(id, Err(error)),
+        };
+        let agent = rewriting.agent.clone();
+        let answer = then(move |engine, changes: Result<_>| {
+            let applied = changes.map(|changes| {
+                notes.extend(engine.take_notes(&agent));
+                Applied { changes, notes }
+            });
+            engine.answer_rewrite(id, applied)
+        });
+        self.write_in_slices(progress, answer)
+    }
+
+    fn answer_rewrite(&mut self, id: LeaseId, applied: Result<Applied>) -> Result<()> {
         self.end_lease(id, LockEvent::Released, None)?;
         self.clients.answer_waiters(id, applied.map(Reply::Applied))
     }
 
-    /// A patch comes with the guard's rulings.
-    fn carry_out(
+    /// A patch comes with the guard's rulings. Returns the guard's notes too.
+    fn plan_rewrite(
         &mut self,
         id: LeaseId,
         rewriting: &Rewriting,
         rulings: Option<Rulings>,
-    ) -> Result<Applied> {
+    ) -> Result<(Progress, Vec<String>)> {
         let key = CallKey { agent: rewriting.agent.clone(), id: format!("mflow-{:x}", id.0) };
         let (mut draft, mut notes) = (Draft::default(), Vec::new());
         let (kind, tool) = match &rewriting.work {
@@ -220,9 +236,7 @@ impl Engine {
             owner: draft.owner,
             ..Author::new(kind, Some(key.agent.clone())).in_call(&key.id, tool)
         };
-        let changes = self.write_all(id, author, writes.collect(), draft.settles, Vec::new())?;
-        notes.extend(self.take_notes(&key.agent));
-        Ok(Applied { changes, notes })
+        Ok((self.plan(id, author, writes.collect(), draft.settles, Vec::new())?, notes))
     }
 
     /// Returns the guard's notes for a caller that has no hooks to hear them through.
@@ -328,22 +342,14 @@ impl Engine {
     fn draft_undo(&mut self, tree: u32, revert: Revert, draft: &mut Draft) -> Result<()> {
         let file = File { tree, path: revert.path };
         let current = self.observe(&file)?.content;
-        let last = self
-            .store
-            .changes(&Filter { limit: Some(1), ..Filter::applied(&file, ChangeId(0)) })?;
+        let last = self.store.latest_change(&file)?;
         let undone = revert
             .changes
             .iter()
             .map(|id| Ok(self.store.located(*id)?.change))
             .collect::<Result<Vec<_>>>()?;
-        if last.first().is_none_or(|last| last.id != revert.at)
-            || undone.iter().any(|it| it.settled)
-        {
-            return Err(Error::new(
-                Code::Cancelled,
-                format!("{} keeps changing, so nothing was undone", file.path),
-            )
-            .hint("try again once whatever writes it has stopped"));
+        if last.is_none_or(|last| last.id != revert.at) || undone.iter().any(|it| it.settled) {
+            return Err(keeps_changing(&file.path));
         }
         let after = match revert.content {
             Some(content) => content.as_str().into(),

@@ -1,18 +1,21 @@
 //! The only place where the coordinator changes a worktree's files: all of a set, or none.
 //!
 //! The plan is committed before the first file is touched. A failed write undoes the earlier ones,
-//! and a crash leaves a plan that the next coordinator finishes before it answers anyone.
+//! and a crash leaves a plan that the next coordinator finishes. A request's plan goes a slice at
+//! a time, and whoever needs one of its files waits until that one is journaled.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use mflow_client::history::{Loss, with_executable};
 use mflow_protocol::{
-    AgentId, Change, ChangeId, Error, LeaseId, Result, Reversal, Timestamp, limits,
+    AgentId, Applied, Change, ChangeId, Code, Error, LeaseId, Reply, RepoPath, Result, Reversal,
+    Timestamp, limits,
 };
 use mflow_text::{Content, merge};
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use super::jobs::{Then, then};
 use crate::host::Found;
 use crate::journal::Transition;
 use crate::store::{Author, File, Known, Saved, Store, is_fatal};
@@ -54,19 +57,63 @@ struct Finished {
     changes: Vec<Change>,
 }
 
+/// How many files are written or journaled before others get their turn.
+const SLICE: usize = 64;
+
+/// A plan that is being carried out.
+pub struct Progress {
+    id: LeaseId,
+    plan: Plan,
+    /// Absent after a crash, which may have left each file in any state.
+    writes: Option<Vec<Write>>,
+    written: usize,
+    journaled: usize,
+    changes: Vec<Change>,
+    /// Others have had their turn since its files were read.
+    has_paused: bool,
+}
+
+impl Progress {
+    fn new(id: LeaseId, plan: Plan, writes: Option<Vec<Write>>) -> Self {
+        Self { id, plan, writes, written: 0, journaled: 0, changes: Vec::new(), has_paused: false }
+    }
+
+    fn files_left(&self) -> impl Iterator<Item = &File> {
+        self.plan.steps[self.journaled..].iter().map(|step| &step.file)
+    }
+}
+
+pub fn keeps_changing(path: &RepoPath) -> Error {
+    Error::new(Code::Cancelled, format!("{path} keeps changing, so nothing was written"))
+        .hint("try again once whatever writes it has stopped")
+}
+
 pub struct Plans {
+    paused: VecDeque<(Progress, Then<Result<Vec<Change>>>)>,
     open: Saved<LeaseId, Plan>,
     finished: Saved<LeaseId, Finished>,
 }
 
 impl Plans {
     pub fn load(store: &Store) -> Result<Self> {
-        Ok(Self { open: Saved::load(store, "plan")?, finished: Saved::load(store, "finished")? })
+        Ok(Self {
+            paused: VecDeque::new(),
+            open: Saved::load(store, "plan")?,
+            finished: Saved::load(store, "finished")?,
+        })
     }
 
     pub fn save(&mut self, store: &Store) -> Result<()> {
         self.open.save(store)?;
         self.finished.save(store)
+    }
+
+    pub fn is_open(&self, id: LeaseId) -> bool {
+        self.open.contains_key(&id)
+    }
+
+    pub fn are_under_way(&self) -> bool {
+        !self.paused.is_empty()
     }
 
     /// The changes that a plan made, if it was carried out a moment ago.
@@ -87,15 +134,28 @@ impl Write {
 }
 
 impl Engine {
-    /// Every file must have just been observed, under a lease.
+    /// Carries a plan out while everyone waits.
     pub(super) fn write_all(
+        &mut self,
+        id: LeaseId,
+        author: Author,
+        writes: Vec<Write>,
+        notes: Vec<(AgentId, String)>,
+    ) -> Result<Vec<Change>> {
+        let mut progress = self.plan(id, author, writes, Vec::new(), notes)?;
+        self.take_steps(&mut progress, usize::MAX)?;
+        self.conclude(progress)
+    }
+
+    /// Every file must have just been observed, under a lease.
+    pub(super) fn plan(
         &mut self,
         id: LeaseId,
         author: Author,
         mut writes: Vec<Write>,
         settles: Vec<ChangeId>,
         notes: Vec<(AgentId, String)>,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Progress> {
         // A moved file is never nowhere, even for a moment.
         // But a file that stands where a folder is needed has to go first, and the other way round.
         let created = writes
@@ -146,22 +206,90 @@ impl Engine {
         let plan = Plan { author, steps, settles, notes };
         self.plans.open.insert(id, plan.clone());
         self.save()?;
+        Ok(Progress::new(id, plan, Some(writes)))
+    }
 
-        for (done, (write, step)) in writes.iter().zip(&plan.steps).enumerate() {
-            if let Err(error) = self.put(&write.file, &write.after, step.mode) {
-                self.plans.open.remove(&id);
-                for (write, step) in writes.iter().zip(&plan.steps).take(done) {
+    /// Takes the next slice of a plan. Once that was the last, `next` follows.
+    pub(super) fn write_in_slices(
+        &mut self,
+        mut progress: Progress,
+        next: Then<Result<Vec<Change>>>,
+    ) -> Result<()> {
+        let changes = match self.take_steps(&mut progress, SLICE) {
+            Ok(true) => self.conclude(progress),
+            Ok(false) => {
+                if !std::mem::replace(&mut progress.has_paused, true) {
+                    progress.files_left().for_each(|file| _ = self.backlog.start_job(file));
+                }
+                self.plans.paused.push_back((progress, next));
+                return Ok(());
+            }
+            Err(error) => {
+                progress.files_left().for_each(|file| self.backlog.cancel_job(file));
+                Err(error)
+            }
+        };
+        next(self, changes)
+    }
+
+    pub(super) fn go_on_with_a_plan(&mut self) -> Result<()> {
+        match self.plans.paused.pop_front() {
+            Some((progress, next)) => self.write_in_slices(progress, next),
+            None => Ok(()),
+        }
+    }
+
+    /// All files are written before the first is journaled. Says whether the plan is through.
+    fn take_steps(&mut self, progress: &mut Progress, most: usize) -> Result<bool> {
+        let plan = &progress.plan;
+        for _ in 0..most {
+            let Some(step) = plan.steps.get(progress.journaled) else { break };
+            let change = match &progress.writes {
+                Some(writes) if progress.written < writes.len() => {
+                    self.write_next(progress, writes)?;
+                    progress.written += 1;
+                    continue;
+                }
+                Some(writes) => {
+                    let Write { before, after, .. } = &writes[progress.journaled];
+                    // A repair or a sync doesn't wait, and may have journaled it meanwhile.
+                    let is_due =
+                        !progress.has_paused || self.is_journaled_as(&step.file, before)?;
+                    is_due.then(|| self.journal_step(plan, step, before, after)).transpose()?
+                }
+                None => self.finish_step(plan, step)?,
+            };
+            self.backlog.cancel_job(&step.file);
+            progress.changes.extend(change);
+            progress.journaled += 1;
+        }
+        Ok(progress.journaled == plan.steps.len())
+    }
+
+    fn is_journaled_as(&mut self, file: &File, content: &Content) -> Result<bool> {
+        Ok(self.store.head(file)?.and_then(|head| head.version) == content.version())
+    }
+
+    /// If that fails, the files before it are put back.
+    fn write_next(&mut self, progress: &Progress, writes: &[Write]) -> Result<()> {
+        let Progress { id, plan, written, has_paused, .. } = progress;
+        let holds = |engine: &mut Self, file, content: &Content| {
+            !has_paused || engine.read(file).content == *content
+        };
+        let Write { file, before, after, .. } = &writes[*written];
+        let result = match holds(self, file, before) {
+            true => self.put(file, after, plan.steps[*written].mode),
+            false => Err(keeps_changing(&file.path)),
+        };
+        if result.is_err() {
+            self.plans.open.remove(id);
+            for (write, step) in writes.iter().zip(&plan.steps).take(*written) {
+                if holds(self, &write.file, &write.after) {
                     self.put(&write.file, &write.before, step.old_mode)?;
                 }
-                return Err(error);
             }
         }
-        let changes = writes
-            .iter()
-            .zip(&plan.steps)
-            .map(|(write, step)| self.journal_step(&plan, step, &write.before, &write.after));
-        let changes = changes.collect::<Result<_>>()?;
-        self.conclude(id, plan, changes)
+        result
     }
 
     fn put(&mut self, file: &File, content: &Content, mode: Option<u32>) -> Result<()> {
@@ -191,7 +319,7 @@ impl Engine {
         self.update_repair(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
     }
 
-    fn conclude(&mut self, id: LeaseId, plan: Plan, changes: Vec<Change>) -> Result<Vec<Change>> {
+    fn conclude(&mut self, Progress { id, plan, changes, .. }: Progress) -> Result<Vec<Change>> {
         for settled in plan.settles {
             self.store.settle(settled, plan.author.call.as_deref().unwrap_or_default())?;
         }
@@ -207,21 +335,31 @@ impl Engine {
         Ok(changes)
     }
 
-    pub(super) fn finish_plans(&mut self) -> Result<()> {
+    /// Those in `requested` have a client, which will ask again.
+    pub(super) fn finish_plans(&mut self, requested: &BTreeSet<LeaseId>) -> Result<()> {
         for (id, plan) in self.plans.open.clone() {
             let files =
                 plan.steps.iter().map(|step| (self.trees.root(step.file.tree), &step.file.path));
             self.host.discard_partial_writes(&files.collect::<Vec<_>>());
-            let mut changes = Vec::new();
-            for step in &plan.steps {
-                changes.extend(self.finish_step(&plan, step)?);
+            let mut progress = Progress::new(id, plan, None);
+            if !requested.contains(&id) {
+                self.take_steps(&mut progress, usize::MAX)?;
             }
-            self.conclude(id, plan, changes)?;
+            let answer = then(move |engine, changes: Result<_>| {
+                let applied =
+                    changes.map(|changes| Reply::Applied(Applied { changes, notes: Vec::new() }));
+                engine.clients.answer_waiters(id, applied)
+            });
+            self.write_in_slices(progress, answer)?;
         }
         Ok(())
     }
 
     fn finish_step(&mut self, plan: &Plan, step: &Step) -> Result<Option<Change>> {
+        let is_own = |change: &Change| change.call.is_some() && change.call == plan.author.call;
+        if let Some(journaled) = self.store.latest_change(&step.file)?.filter(is_own) {
+            return Ok(Some(journaled));
+        }
         let (before, after) =
             (self.store.content(step.before.version)?, self.store.content(step.after.version)?);
         let found = self.read(&step.file).content;

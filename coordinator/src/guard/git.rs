@@ -184,10 +184,10 @@ fn with_new_names(
 ) -> Result<Vec<RepoPath>> {
     let mut next = 0;
     while let Some(path) = paths.get(next).cloned() {
-        let latest =
-            Filter { limit: Some(1), ..Filter::applied(&File { tree, path }, ChangeId(0)) };
-        if let Some(deletion) =
-            sources.store.changes(&latest)?.pop().filter(|change| change.after.is_none())
+        if let Some(deletion) = sources
+            .store
+            .latest_change(&File { tree, path })?
+            .filter(|change| change.after.is_none())
         {
             let moved = sources.store.move_of(tree, &deletion)?.map(|moved| moved.to.path);
             paths.extend(moved.filter(|path| !paths.contains(path)));

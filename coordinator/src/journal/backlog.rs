@@ -54,6 +54,8 @@ pub struct Sighting {
 #[derive(Default)]
 pub struct Backlog {
     batch: Batch,
+    last_report: Batch,
+    handed_out: Batch,
     reported: BTreeMap<File, Report>,
     /// Folders that went away, whose files git has yet to list.
     gone: BTreeMap<File, Report>,
@@ -107,6 +109,7 @@ impl Backlog {
     }
 
     pub fn report(&mut self, file: File, clues: Clues) {
+        self.last_report = self.batch;
         add(&mut self.reported, file, &Report { clues, batch: self.batch, latest: self.batch });
     }
 
@@ -177,6 +180,29 @@ impl Backlog {
 
     pub fn scanned(&self) -> impl Iterator<Item = &File> {
         self.scanned.keys().filter(|file| !self.huge.contains(file))
+    }
+
+    /// The files that were reported since this was last called, but for those with many versions in line.
+    pub fn newly_reported(&mut self) -> impl Iterator<Item = &File> {
+        let known = std::mem::replace(&mut self.handed_out, self.batch);
+        const MOST_IN_LINE: usize = 16;
+        let has_room =
+            |file: &&File| self.sighted.get(file).is_none_or(|all| all.len() < MOST_IN_LINE);
+        let is_news = self.last_report > known;
+        let reports = self.reported.iter().take_while(move |_| is_news);
+        reports.filter(move |(_, it)| it.latest > known).map(|(file, _)| file).filter(has_room)
+    }
+
+    /// Every file that is left, once for each set of clues to it.
+    /// Absent while a folder is still to be listed.
+    pub fn files_left(&self) -> Option<impl Iterator<Item = (&File, Option<&Clues>)>> {
+        let reported = self.reported.iter().map(|(file, it)| (file, Some(&it.clues)));
+        let sighted = self
+            .sighted
+            .iter()
+            .flat_map(|(file, all)| all.iter().map(move |it| (file, it.clues.as_ref())));
+        let scanned = self.scanned.keys().map(|file| (file, None));
+        self.gone.is_empty().then(|| sighted.chain(reported).chain(scanned))
     }
 
     pub fn is_scanned(&self, file: &File) -> bool {

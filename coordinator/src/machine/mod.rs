@@ -75,10 +75,12 @@ impl Host for Machine {
         mode: Option<u32>,
     ) -> Result<()> {
         let (top, full) = (root.to_path(), root.to_path().join(path.to_path()));
+        if !top.is_dir() {
+            return Err(Error::refused(format!("the worktree {root} is gone"))
+                .hint("nothing can be written there until it is made again"));
+        }
         // A folder on the way may have become a link since the path was resolved.
-        if !top.is_dir()
-            || full.parent().is_none_or(|folder| mflow_platform::files::resolve(folder) != folder)
-        {
+        if full.parent().is_none_or(|folder| mflow_platform::files::resolve(folder) != folder) {
             return Err(Error::refused(format!("{path} no longer names a file inside {root}"))
                 .hint("check the path for links"));
         }

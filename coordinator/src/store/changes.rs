@@ -296,6 +296,11 @@ impl Store {
         self.rows(&sql, [position.0], |row| Ok(File { tree: row.get(0)?, path: named_at(row, 1)? }))
     }
 
+    /// Of those that were applied to the file.
+    pub fn latest_change(&self, file: &File) -> Result<Option<Change>> {
+        Ok(self.changes(&Filter { limit: Some(1), ..Filter::applied(file, ChangeId(0)) })?.pop())
+    }
+
     /// The change that a user has named.
     pub fn located(&self, id: ChangeId) -> Result<Located> {
         let missing = || {

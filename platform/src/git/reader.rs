@@ -64,6 +64,24 @@ pub(super) fn field(output: &mut impl BufRead, end: u8) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+const OBJECTS: [&str; 2] = ["cat-file", "--batch"];
+const REMEMBERED_BYTES: usize = 8 << 20;
+
+fn read_object(output: &mut BufReader<ChildStdout>) -> io::Result<Option<(String, Content)>> {
+    let header = field(output, b'\n')?;
+    let header = header.to_str_lossy();
+    let [id, _, size] = header.split(' ').collect::<Vec<_>>()[..] else { return Ok(None) };
+    let size: usize = size.parse().map_err(io::Error::other)?;
+    let mut body = output.take(size as u64);
+    let content = if size > limits::KEPT_FILE_BYTES {
+        Content::opaque(blake3::Hasher::new().update_reader(body)?.finalize())
+    } else {
+        let mut bytes = vec![0; size];
+        body.read_exact(&mut bytes).map(|()| Content::new(bytes))?
+    };
+    field(output, b'\n').map(|_| Some((id.to_owned(), content)))
+}
+
 /// Each name's mode and object.
 type Folder = HashMap<Vec<u8>, (String, String)>;
 
@@ -105,38 +123,63 @@ impl Reader {
 
     /// The id and bytes of the object that `name` stands for.
     pub(super) fn object(&mut self, name: &str) -> Result<Option<(String, Content)>> {
-        let read = |output: &mut BufReader<ChildStdout>| {
-            let header = field(output, b'\n')?;
-            let header = header.to_str_lossy();
-            let [id, _, size] = header.split(' ').collect::<Vec<_>>()[..] else { return Ok(None) };
-            let size: usize = size.parse().map_err(io::Error::other)?;
-            let mut body = output.take(size as u64);
-            let content = if size > limits::KEPT_FILE_BYTES {
-                Content::opaque(blake3::Hasher::new().update_reader(body)?.finalize())
-            } else {
-                let mut bytes = vec![0; size];
-                body.read_exact(&mut bytes).map(|()| Content::new(bytes))?
-            };
-            field(output, b'\n').map(|_| Some((id.to_owned(), content)))
-        };
-        let command = (&self.git, &["cat-file", "--batch"][..]);
-        Server::ask(&mut self.objects, command, format!("{name}\n").as_bytes(), read)
+        let request = format!("{name}\n");
+        Server::ask(&mut self.objects, (&self.git, &OBJECTS), request.as_bytes(), read_object)
     }
 
     /// A partial clone may lack it.
     pub(super) fn blob_bytes(&mut self, id: &str) -> Result<Option<Content>> {
-        const REMEMBERED_BYTES: usize = 8 << 20;
         if let Some(content) = self.blobs.0.get(id) {
             return Ok(Some(content.clone()));
         }
         let Some((id, content)) = self.object(id)? else { return Ok(None) };
-        self.blobs.1 += id.len() + content.bytes().map_or(0, <[u8]>::len);
         if self.blobs.1 > REMEMBERED_BYTES {
             self.blobs = Default::default();
-        } else {
-            self.blobs.0.insert(id, content.clone());
         }
+        self.remember(id, content.clone());
         Ok(Some(content))
+    }
+
+    fn remember(&mut self, id: String, content: Content) {
+        self.blobs.1 += id.len() + content.bytes().map_or(0, <[u8]>::len);
+        self.blobs.0.insert(id, content);
+    }
+
+    /// Saves a round trip to git for each of many files that are about to be looked at.
+    pub fn read_ahead(&mut self, commit: Option<&str>, paths: &[RepoPath]) -> Result<()> {
+        /// Their ids fit in a pipe, so git needn't answer before it has them all.
+        const AT_ONCE: usize = 32;
+        if paths.len() < AT_ONCE {
+            return Ok(());
+        }
+        let converted = self.git.conversions(paths)?;
+        self.conversions
+            .extend(paths.iter().map(|path| (path.clone(), Conversion::None)).chain(converted));
+        let mut ids = Vec::new();
+        for path in paths {
+            ids.extend(self.file(commit, path)?.map(|entry| entry.object + "\n"));
+        }
+        for ids in ids.chunks(AT_ONCE) {
+            if self.blobs.1 > REMEMBERED_BYTES / 2 {
+                break;
+            }
+            let read = |output: &mut _| -> io::Result<Vec<_>> {
+                let is_small = |(_, it): &(_, Content)| {
+                    it.bytes().is_some_and(|it| it.len() < limits::QUICK_BYTES)
+                };
+                ids.iter().map(|_| Ok(read_object(output)?.filter(is_small))).collect()
+            };
+            let blobs = Server::ask(
+                &mut self.objects,
+                (&self.git, &OBJECTS),
+                ids.concat().as_bytes(),
+                read,
+            )?;
+            for (id, content) in blobs.into_iter().flatten() {
+                self.remember(id, content);
+            }
+        }
+        Ok(())
     }
 
     pub fn resolve(&mut self, name: &str) -> Result<Option<String>> {

@@ -50,3 +50,17 @@ fn a_store_that_another_process_holds_does_not_stop_a_commands_time_out() {
     studio.mflow(&format!("session wait {waiting}")).ok();
     assert_has(&script.join().unwrap(), "through");
 }
+
+#[test]
+fn a_supervisor_whose_socket_was_deleted_takes_the_next_turn_and_keeps_the_running_one() {
+    let studio = studio(&[]);
+    let (command, started) = endless_command(&studio);
+    studio.model.rule("slow", move |_| Reply::call("shell", json!({ "command": command })));
+    studio.model.rule("main", |_| Reply::Text("done".into()));
+    let (slow, _) = (studio.start("SCRIPT:slow", "--mode auto"), started());
+    studio.repo.sh("rm .git/mflow/supervisor.socket").ok();
+    let quick = studio.start("SCRIPT:main", "");
+    studio.mflow(&format!("session wait {quick}")).ok();
+    assert_eq!(studio.session(&slow)["state"], "running");
+    studio.mflow(&format!("session cancel {slow}")).ok();
+}

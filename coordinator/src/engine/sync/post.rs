@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use mflow_protocol::{ChangeId, RepoPath, Result, limits};
+use mflow_protocol::{RepoPath, Result, limits};
 use mflow_text::Content;
 
 use super::step::{SLICE, Urge};
 use super::{MAIN, file};
 use crate::engine::Engine;
 use crate::room::{Delivery, MemberId, Need, Offer, Piece};
-use crate::store::{Filter, Known};
+use crate::store::Known;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -46,9 +46,11 @@ impl Engine {
             let stamp = track.last().clone();
             let pieces =
                 Piece::between(path, &from, &self.store.content(stamp.state.content.version)?);
-            let last = Filter { limit: Some(1), ..Filter::applied(&file(path), ChangeId(0)) };
-            let last =
-                self.store.changes(&last)?.pop().filter(|it| it.tool.as_deref() != Some("sync"));
+
+            let last = self
+                .store
+                .latest_change(&file(path))?
+                .filter(|it| it.tool.as_deref() != Some("sync"));
             let offer = Offer {
                 stamp: stamp.clone(),
                 origin: track.origin,

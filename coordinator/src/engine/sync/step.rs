@@ -227,7 +227,7 @@ impl Engine {
         let id = self.new_lease_id();
         let author = Author::new(ChangeKind::Edit, agent).in_call(&String::from(id), "sync");
         let writes = pulls.iter().map(|pull| pull.write.clone()).collect();
-        let written = self.write_all(id, author, writes, Vec::new(), Vec::new());
+        let written = self.write_all(id, author, writes, Vec::new());
         self.plans.forget(id);
         for ((path, pull), earlier) in paths().zip(pulls).zip(earlier) {
             self.sync.left_out.remove(path);
