@@ -61,7 +61,7 @@ fn an_agents_work_is_committed_and_undone_while_another_file_is_stuck() {
 }
 
 #[test]
-fn a_large_undo_lets_others_work_and_is_journaled_once_whenever_the_coordinator_is_killed() {
+fn a_large_undo_is_finished_and_journaled_once_whenever_the_coordinator_is_killed() {
     const FILES: usize = 600;
     let names: Vec<_> = (0..FILES).map(|number| format!("many/{number:03}")).collect();
     let files: Vec<_> = names.iter().map(|name| (name.as_str(), ABC)).collect();
