@@ -23,7 +23,7 @@ pub struct Rulings {
     git_refusal: Option<git::Refusal>,
 }
 
-/// What one pending_write is about to do.
+/// What one pending write is about to do.
 struct Check {
     id: LeaseId,
     has_lease: bool,
@@ -39,7 +39,7 @@ impl Check {
 }
 
 impl Engine {
-    /// `next` gets rulings on the files as they are when it runs, unless nobody waits for pending_write `id` by then.
+    /// `next` gets rulings on the files as they are when it runs, unless nobody waits for pending write `id` by then.
     pub(super) fn check(
         &mut self,
         id: LeaseId,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mflow_protocol::{AgentId, ChangeId, RepoPath, Result, Way, Writing};
+use mflow_protocol::{AgentId, RepoPath, Result, Way, Writing};
 use mflow_text::Content;
 
 use super::Inquiry;
@@ -76,16 +76,13 @@ impl Inquiry<'_, '_> {
         let path = format!("{}/{}", source.path.as_str(), rest.trim_start_matches('/'));
         let Ok(path) = path.trim_matches('/').parse::<RepoPath>() else { return Ok(None) };
         let source = File { tree: source.tree, path };
-        let last = self
-            .sources
-            .store
-            .changes(&Filter { limit: Some(1), ..Filter::applied(&source, ChangeId(0)) })?;
+        let last = self.sources.store.latest_change(&source)?;
         let mut versions = vec![self.sources.read(&source)?.content];
         match self.sources.store.head(&source)? {
             Some(head) => versions.push(self.sources.content(head.version)?),
             None => versions.push(self.sources.original(&source)?.content),
         }
-        for change in last {
+        if let Some(change) = last {
             versions.push(self.sources.content(change.before)?);
         }
         versions.retain(Content::exists);
