@@ -1,25 +1,68 @@
-//! The process that holds the coordinator's or the supervisor's lock, for when its socket is no way to reach it.
+//! The one process that holds the coordinator's or the supervisor's lock: becoming it, finding it and ending it.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
 
 use mflow_platform::files::{failed, replace};
 use mflow_platform::os::{self, Process, Signal};
-use mflow_protocol::{Code, Result};
+use mflow_platform::socket::Endpoint;
+use mflow_protocol::{Code, Error, Result, limits};
 
 use crate::codec::frame;
 use crate::launch::open_lock;
-use crate::worktree::{COORDINATOR_LOCK, StateDir};
+use crate::worktree::{self, COORDINATOR_LOCK, StateDir};
 
 /// One that gets this checks that its socket is still there.
 pub const CHECK_SOCKET: Signal = Signal::USR1;
 
-/// The names of two files in the state folder.
 pub struct Holder {
+    /// The names of two files in the state folder.
     pub lock: &'static str,
     pub record: &'static str,
+    pub endpoint: Endpoint,
+    /// The error for one that has the lock and doesn't answer.
+    pub silent: fn(&StateDir) -> Error,
 }
 
-pub const COORDINATOR: Holder = Holder { lock: COORDINATOR_LOCK, record: "coordinator.pid" };
+pub const COORDINATOR: Holder = Holder {
+    lock: COORDINATOR_LOCK,
+    record: "coordinator.pid",
+    endpoint: worktree::COORDINATOR,
+    silent: |_| crate::connection::silent(),
+};
 
 impl Holder {
+    /// Runs `serve` with the lock, and hands it `ready`. If another process serves already, it only calls `ready`.
+    ///
+    /// It never blocks on the lock: its launcher would wait for it, and every other client for that launcher.
+    pub fn serve_alone<R: FnOnce()>(
+        &self,
+        state: &StateDir,
+        ready: R,
+        serve: impl FnOnce(R) -> Result<()>,
+    ) -> Result<()> {
+        const PAUSE: Duration = Duration::from_millis(10);
+        let (mut lock, began) = (open_lock(state, self.lock)?, Instant::now());
+        loop {
+            match lock.try_write() {
+                Ok(_held) => return serve(ready),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(failed(Code::Unavailable, "lock", state.path(), &error)),
+            }
+            if self.endpoint.connect(state.path(), limits::PATIENCE).is_some() {
+                ready();
+                return Ok(());
+            } else if began.elapsed() > limits::PATIENCE {
+                return Err((self.silent)(state));
+            }
+            // The holder is starting or leaving, or a cleaner has deleted its socket.
+            if let Some(process) = self.find(state) {
+                os::signal(process, CHECK_SOCKET);
+            }
+            std::thread::sleep(PAUSE);
+        }
+    }
+
     /// For a process that has the lock, and handles [`CHECK_SOCKET`].
     pub fn record(&self, state: &StateDir) -> Result<()> {
         let path = state.file(self.record);
@@ -38,16 +81,9 @@ impl Holder {
         (self.exists(state) && os::is_running(process)).then_some(process)
     }
 
-    /// For a process that was started because none answered. A cleaner may have deleted the socket.
-    pub fn ask_to_check_socket(&self, state: &StateDir) {
-        if let Some(process) = self.find(state) {
-            os::signal(process, CHECK_SOCKET);
-        }
-    }
-
     /// Ends it, by force if need be, and says whether there was one. Its store outlasts that.
     pub(crate) fn end(&self, state: &StateDir) -> bool {
-        const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
+        const GRACE: Duration = Duration::from_secs(2);
         self.find(state).is_some_and(|process| {
             [Signal::TERM, Signal::KILL].into_iter().any(|signal| {
                 os::signal(process, signal);

@@ -3,11 +3,11 @@
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mflow_client::holder::{CHECK_SOCKET, Holder};
 use mflow_client::worktree::{StateDir, Worktree};
-use mflow_client::{Launcher, frame, open_lock};
+use mflow_client::{Launcher, frame};
 use mflow_harness::Environment;
 
 use mflow_platform::os::Signals;
@@ -24,7 +24,8 @@ use crate::turns::{Live, Opening, Setup};
 
 const ENDPOINT: Endpoint = Endpoint { socket: "supervisor.socket", address: "supervisor.address" };
 
-const HOLDER: Holder = Holder { lock: "supervisor.lock", record: "supervisor.pid" };
+const HOLDER: Holder =
+    Holder { lock: "supervisor.lock", record: "supervisor.pid", endpoint: ENDPOINT, silent };
 
 const LOG: &str = "supervisor.log";
 
@@ -132,21 +133,18 @@ pub fn run(
     log_level: tracing::Level,
     ready: impl FnOnce(),
 ) -> Result<()> {
-    let (mut lock, began) = (open_lock(&worktree.state, HOLDER.lock)?, Instant::now());
-    // The one that has the lock is leaving, or has lost its socket and will bind it again.
-    let _only_one = loop {
-        if let Ok(held) = lock.try_write() {
-            break held;
-        } else if ENDPOINT.connect(worktree.state.path(), limits::PATIENCE).is_some() {
-            ready();
-            return Ok(());
-        } else if began.elapsed() > limits::PATIENCE {
-            return Err(silent(&worktree.state));
-        }
-        HOLDER.ask_to_check_socket(&worktree.state);
-        std::thread::sleep(Duration::from_millis(20));
-    };
-    mflow_coordinator::daemon::start_logging(&worktree.state.file(LOG), log_level);
+    HOLDER.serve_alone(&worktree.state.clone(), ready, |ready| {
+        mflow_coordinator::daemon::start_logging(&worktree.state.file(LOG), log_level);
+        supervise(worktree, launcher, temp, ready)
+    })
+}
+
+fn supervise(
+    worktree: Worktree,
+    launcher: Launcher,
+    temp: &Path,
+    ready: impl FnOnce(),
+) -> Result<()> {
     // The worktree that it was started from may be removed while it runs.
     let main = Some(Worktree::at(worktree.main()))
         .filter(|main| main.state == worktree.state)

@@ -195,3 +195,13 @@ fn stop_ends_a_coordinator_that_hangs() {
     mflow_testkit::await_exit(hung);
     repo.mflow("locks").ok().says("lead");
 }
+
+/// One is started for nothing when a client gives up on a slow start, and the next client tries too.
+#[test]
+fn a_second_coordinator_leaves_at_once_so_that_nobody_waits_for_it() {
+    let repo = crate::repo();
+    let first = repo.coordinator_pid();
+    let second = repo.spawn("coordinator");
+    await_exit(second.pid());
+    assert_eq!((second.finish().ok().stdout.trim(), repo.coordinator_pid()), ("null", first));
+}

@@ -1,7 +1,7 @@
 //! Many agents at once, while the coordinator is killed at random.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mflow_protocol::limits;
 use mflow_testkit::{Agent, Scratch, Signal, signal};
@@ -41,6 +41,8 @@ fn sixty_four_agents_lose_and_double_nothing_while_the_coordinator_is_killed() {
     )
     .activated();
     let (next, kills) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    // A run that crawls should end with its log, and not hold the suite up for hours.
+    let give_up = Instant::now() + Duration::from_secs(15 * 60);
     std::thread::scope(|scope| {
         for number in 0..64 {
             let (repo, names, next, kills) = (&repo, &names, &next, &kills);
@@ -48,6 +50,7 @@ fn sixty_four_agents_lose_and_double_nothing_while_the_coordinator_is_killed() {
                 let agent = repo.agent(&format!("agent{number}"));
                 while let edit = next.fetch_add(1, Ordering::Relaxed)
                     && edit < edits
+                    && Instant::now() < give_up
                 {
                     let mut rng = ChaCha8Rng::seed_from_u64(edit as u64);
                     if rng.random_bool(0.02) {
@@ -66,6 +69,7 @@ fn sixty_four_agents_lose_and_double_nothing_while_the_coordinator_is_killed() {
             });
         }
     });
+    assert!(next.into_inner() >= edits + 64, "{}", repo.read(".git/mflow/coordinator.log"));
     let all: String = names.iter().map(|name| repo.read(name)).collect();
     let mut found: Vec<usize> =
         all.lines().filter_map(|line| line.strip_prefix("edit ")?.parse().ok()).collect();

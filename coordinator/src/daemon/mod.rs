@@ -55,11 +55,11 @@ enum Input {
 
 /// Serves until it is stopped, idle or superseded. `ready` is called once clients can connect.
 pub fn run(options: &Options, ready: impl FnOnce()) -> Result<()> {
+    holder::COORDINATOR.serve_alone(&options.worktree.state, ready, |ready| serve(options, ready))
+}
+
+fn serve(options: &Options, ready: impl FnOnce()) -> Result<()> {
     let state = &options.worktree.state;
-    holder::COORDINATOR.ask_to_check_socket(state);
-    let mut lock = mflow_client::open_lock(state, COORDINATOR_LOCK)?;
-    let _held =
-        lock.write().map_err(|error| failed(Code::Unavailable, "lock", state.path(), &error))?;
     if !state.is_active() {
         return Err(mflow_client::worktree::inactive(&options.worktree));
     }
