@@ -15,6 +15,7 @@ mod launch;
 mod patch;
 pub mod record;
 mod requests;
+pub mod wording;
 pub mod worktree;
 
 #[cfg(feature = "tokio")]

@@ -18,5 +18,3 @@ pub mod store;
 pub mod table;
 mod trees;
 mod wording;
-
-pub use wording::REFUSAL;

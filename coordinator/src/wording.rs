@@ -1,128 +1,28 @@
-//! What agents are told: who, what, a bounded diff, and the one next step.
+//! What agents are told in notes and errors. A refusal travels as facts, and its client words it.
 
 use std::collections::BTreeSet;
 
 use mflow_client::history::{Loss, name, name_or, names};
+use mflow_client::wording;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{
-    AgentId, Ask, Change, ChangeId, ChangeKind, Code, Error, RepoPath, SweepEffect, Timestamp,
-    limits, text,
+    AgentId, Ask, Change, ChangeId, ChangeKind, Code, Error, Excerpt, RepoPath, Timestamp,
+    UnmergedChange, text,
 };
 use mflow_text::{Content, HunkError, Miss, unified};
 
 use crate::leases::{Ended, Lease};
-use crate::room::Elsewhere;
 
-/// Why a write is refused.
-pub struct Stale {
-    pub changes: Vec<Change>,
-    /// The version from which the diff is shown.
-    pub since: Option<Content>,
-    pub has_read: bool,
-    pub next: Next,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Next {
-    IncludeTheirChanges,
-    MatchCurrentText,
-    Read,
-    Repeat,
-    KeepOrRepeat,
-}
-
-fn full_diff(before: &Content, after: &Content) -> Option<String> {
-    before.text().zip(after.text()).map(|(before, after)| unified(before, after))
-}
-
-pub fn shows_all(before: &Content, after: &Content) -> bool {
-    full_diff(before, after).is_some_and(|diff| diff.len() <= limits::SHOWN_DIFF_BYTES)
-}
-
-pub fn diff(before: &Content, after: &Content) -> String {
-    let Some(diff) = full_diff(before, after).filter(|_| after.exists()) else {
-        return if after.exists() { "(no diff can be shown)" } else { "(the file was deleted)" }
-            .to_owned();
-    };
-    bounded(&diff)
-}
-
-fn bounded(diff: &str) -> String {
-    let (shown, rest) = diff.split_at(diff.floor_char_boundary(limits::SHOWN_DIFF_BYTES));
-    let shown = text::printable(&shown.replace("\r\n", "\n")).trim_end_matches('\n').to_owned();
-    match rest.lines().count() {
-        0 => shown,
-        more => format!(
-            "{shown}\n… ({} not shown; read the file for the rest)",
-            text::count(more, "more line")
-        ),
+pub fn excerpt(before: &Content, after: &Content) -> Excerpt {
+    match before.text().zip(after.text()) {
+        _ if !after.exists() => Excerpt::Deleted,
+        Some((before, after)) => Excerpt::of(&unified(before, after)),
+        None => Excerpt::Unavailable,
     }
 }
 
-/// How the guard begins a refusal.
-pub const REFUSAL: &str = "mflow refused";
-
-pub fn refusal(reasons: &[String]) -> String {
-    const MOST: usize = 4;
-    let more = (reasons.len() > MOST)
-        .then(|| format!("The same goes for {}.", text::count(reasons.len() - MOST, "more file")));
-    let reasons: Vec<_> = reasons.iter().take(MOST).cloned().chain(more).collect();
-    format!("{REFUSAL} this call, and nothing was changed. {}", reasons.join("\n\n"))
-}
-
-pub fn lease_refusal(error: &Error) -> String {
-    let next = match error.code {
-        Code::Deadlock | Code::Refused => &error.hint,
-        _ => "work on something else and try again later; don't get around it by other means",
-    };
-    refusal(&[format!("{}.\nNext: {next}.", error.message)])
-}
-
-/// The first half of a refusal, with the diff.
-pub fn stale_cause(path: &RepoPath, stale: &Stale, current: &Content) -> String {
-    let who = names(&stale.changes);
-    let mut parts = vec![match (stale.next, stale.has_read) {
-        (Next::KeepOrRepeat, _) => format!(
-            "It would drop lines of {path} that were written while subagents ran, marked + here:"
-        ),
-        (_, true) => format!("{path} was changed by {who} since you read it:"),
-        (_, false) if stale.changes.is_empty() => {
-            format!("mflow has no record that you have read {path}.")
-        }
-        (_, false) => format!("{path} holds changes by {who}, and you have not read all of it."),
-    }];
-    parts.extend(stale.since.as_ref().map(|since| diff(since, current)));
-    parts.join("\n")
-}
-
-pub fn stale(
-    path: &RepoPath,
-    cause: String,
-    next: Next,
-    kept: Option<ChangeId>,
-    is_reserved: bool,
-) -> String {
-    let mut parts = vec![cause];
-    parts.extend(kept.map(|id| format!("Your version is kept; `mflow show {id}` prints it.")));
-    parts.extend(is_reserved.then(|| {
-        format!("The file is reserved for you for {}.", format_duration(limits::RESERVATION))
-    }));
-    parts.push(match next {
-        Next::IncludeTheirChanges => {
-            "Next: make your change again, keeping the changes above.".to_owned()
-        }
-        Next::MatchCurrentText => {
-            "Next: repeat the edit with old text that matches the file exactly as it is now."
-                .to_owned()
-        }
-        Next::Read => format!("Next: read all of {path}, then make your change again."),
-        Next::Repeat => "Next: if you still mean to do this, repeat the call.".to_owned(),
-        Next::KeepOrRepeat => {
-            "Next: write it again with those lines, or repeat this call if you mean to drop them."
-                .to_owned()
-        }
-    });
-    parts.join("\n")
+pub fn diff(before: &Content, after: &Content) -> String {
+    wording::excerpt(&excerpt(before, after))
 }
 
 pub fn unseen(path: &RepoPath, changes: &[Change], before: &Content, after: &Content) -> String {
@@ -211,42 +111,6 @@ pub fn lost(
         text::some_of(loss.victims.iter().map(|victim| name_or(victim.as_ref(), &loss.candidates))),
         if overlaps { " --force" } else { "" },
         if overlaps { ", in place of the lines that replaced it" } else { "" },
-    )
-}
-
-pub fn sweep(command: &str, effect: SweepEffect, agent: &AgentId, changes: &[Change]) -> String {
-    let paths: BTreeSet<_> = changes.iter().map(|change| &change.path).collect();
-    let id = text::one_line(agent.as_str());
-    let (verb, instead) = match effect {
-        SweepEffect::Discard => (
-            "discard",
-            format!(
-                "to take back only your own edits, run `mflow undo --agent {id}`, with `--path FILE` for one file"
-            ),
-        ),
-        SweepEffect::Hide => (
-            "hide",
-            format!(
-                "to set only your own edits aside, run `mflow undo --agent {id}`; `mflow undo --agent {id} --last 1` brings them back"
-            ),
-        ),
-        SweepEffect::Commit => (
-            "stage or commit",
-            "to commit only your own edits, run `mflow commit -m MESSAGE`".to_owned(),
-        ),
-    };
-    format!(
-        "`{command}` would {verb} uncommitted work by {}, still at work here, in {}.\nNext: {instead}.",
-        names(changes),
-        text::some_of(paths)
-    )
-}
-
-pub fn foreign_stash(command: &str, owner: &AgentId) -> String {
-    format!(
-        "`{command}` would take a stash made by {}; all worktrees share one list.\n\
-            Next: find your own with `git stash list`, and name it, as in `git stash pop stash@{{1}}`.",
-        name(Some(owner))
     )
 }
 
@@ -344,27 +208,6 @@ pub fn room_is_down(cause: &Error) -> Error {
         .hint(format!("{}; --local locks this worktree only", cause.hint))
 }
 
-pub fn overlap(
-    path: &RepoPath,
-    Elsewhere { checkout, change }: &Elsewhere,
-    conflicts: bool,
-) -> String {
-    let who = change.agent.as_ref().map_or_else(String::new, |agent| format!(", by {agent}"));
-    let branch = change
-        .branch
-        .as_ref()
-        .map_or_else(String::new, |branch| format!(" on branch {}", text::one_line(branch)));
-    let diff =
-        change.diff().map_or_else(|| "(no diff can be shown)".to_owned(), |diff| bounded(&diff));
-    let next = match conflicts {
-        true => {
-            "Your edit would conflict with it when the two are merged.\n\
-                Next: leave those lines alone, or repeat the call to go ahead anyway.\n"
-        }
-        false => "Your edit doesn't conflict with it.",
-    };
-    format!(
-        "{} has an unmerged change to {path}{branch}{who}:\n{diff}\n{next}",
-        text::one_line(checkout)
-    )
+pub fn overlap(path: &RepoPath, change: &UnmergedChange) -> String {
+    format!("{}\nYour edit doesn't conflict with it.", wording::unmerged(path, change))
 }

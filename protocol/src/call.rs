@@ -134,10 +134,3 @@ impl Milestone {
         matches!(self, Self::TurnBegan | Self::TurnEnded)
     }
 }
-
-/// The answer to a call. Both parts are written for a model.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Verdict {
-    pub refusal: Option<String>,
-    pub notes: Vec<String>,
-}

@@ -16,6 +16,7 @@ mod lease;
 pub mod limits;
 mod named;
 mod path;
+mod refusal;
 mod request;
 mod scope;
 mod status;
@@ -23,7 +24,7 @@ pub mod text;
 pub mod time;
 
 pub use agent::{Agent, AgentId, Caller};
-pub use call::{Call, CallEnd, Intent, Lines, Milestone, Outcome, Seen, Target, Verdict};
+pub use call::{Call, CallEnd, Intent, Lines, Milestone, Outcome, Seen, Target};
 pub use command::{Dialect, Shell, Way, Writing};
 pub use edit::{Hunk, HunkLine, Replacement};
 pub use error::{Code, Error, Result};
@@ -41,6 +42,9 @@ pub use journal::{
 };
 pub use lease::{AgentTerms, Ask, LeaseId, LeaseInfo, LeaseKind, LockRequest, Region, Token};
 pub use path::{Key, RepoPath, Root, SETTINGS};
+pub use refusal::{
+    Authors, Excerpt, NextStep, Objection, Refusal, StaleFile, UnmergedChange, Verdict,
+};
 pub use request::{FromReply, Greeting, Reply, Request, Rewrite, Side, SyncCommand};
 pub use scope::{Place, Scope, Shape};
 pub use status::{

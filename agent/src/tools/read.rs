@@ -64,7 +64,7 @@ fn read(
     };
     let (before, _) = workspace.gate().before(&call);
     if let Some(refusal) = before.refusal {
-        return Err(refused_by_guard(refusal));
+        return Err(refused_by_guard(&refusal));
     }
     let read = numbered(&path, wanted);
     let ending = match &read {

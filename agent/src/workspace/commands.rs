@@ -78,7 +78,7 @@ impl Workspace {
         let before = move |own: &Self| Gate { parsed: Some(&parsed), ..own.gate() }.before(&asked);
         let (before, _) = self.blocking(before).await?;
         if let Some(refusal) = before.refusal {
-            return Err(refused_by_guard(refusal));
+            return Err(refused_by_guard(&refusal));
         }
         let ran = self.execute(keepers, command, reach, time).await;
         let ending = match &ran {

@@ -84,8 +84,8 @@ impl Workspace {
 }
 
 /// The guard's words end with their own next step.
-pub(crate) fn refused_by_guard(refusal: String) -> Error {
-    Error::refused(refusal).hint("")
+pub(crate) fn refused_by_guard(refusal: &mflow_protocol::Refusal) -> Error {
+    Error::refused(mflow_client::wording::refusal(refusal)).hint("")
 }
 
 /// Adds what the coordinator has to tell the agent to a tool's output.

@@ -19,7 +19,7 @@ use mflow_text::Content;
 
 pub use blame::Blame;
 pub use loss::{Loss, Write, find_loss};
-pub use names::{authors, name, name_or, names};
+pub use names::{name, name_or, names, names_of};
 pub use renames::{has_move, join_renamed};
 pub use replay::{Conflict, Form, Replay, State, Target};
 pub use steps::{Purpose, Step, is_only_layout, steps};

@@ -2,15 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mflow_protocol::{AgentId, Change, text};
-
-/// Each author once; `None` is an unknown one.
-pub fn authors(changes: &[Change]) -> Vec<Option<&AgentId>> {
-    let mut authors: Vec<_> = changes.iter().map(|change| change.agent.as_ref()).collect();
-    authors.sort_unstable();
-    authors.dedup();
-    authors
-}
+use mflow_protocol::{AgentId, Authors, Change, text};
 
 pub fn name(agent: Option<&AgentId>) -> String {
     agent.map_or_else(
@@ -36,10 +28,12 @@ pub fn name_or<'a>(
 }
 
 pub fn names(changes: &[Change]) -> String {
-    let candidates = || changes.iter().flat_map(|change| &change.candidates);
-    if changes.is_empty() {
-        "another writer".to_owned()
-    } else {
-        text::some_of(authors(changes).into_iter().map(|agent| name_or(agent, candidates())))
+    names_of(&Authors::of(changes))
+}
+
+pub fn names_of(Authors { agents, candidates }: &Authors) -> String {
+    match agents.is_empty() {
+        true => "another writer".to_owned(),
+        false => text::some_of(agents.iter().map(|agent| name_or(agent.as_ref(), candidates))),
     }
 }

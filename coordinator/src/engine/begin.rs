@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mflow_protocol::{
     Agent, AgentId, Ask, Call, EditEvent, EditFacts, Error, Happening, Intent, LeaseId, LeaseKind,
-    LockEvent, Outcome, Place, Reply, Result, Shape, Timestamp, Verdict, Writing, limits,
+    LockEvent, Outcome, Place, Refusal, Reply, Result, Shape, Timestamp, Verdict, Writing, limits,
 };
 
 use super::clients::PendingWrite;
@@ -18,7 +18,6 @@ use crate::host::Freshness;
 use crate::leases::{Lease, Purpose};
 use crate::store::{File, Head, Known};
 use crate::trees::{announcement, gate};
-use crate::wording;
 
 impl Engine {
     pub(super) fn begin(
@@ -254,8 +253,8 @@ impl Engine {
         for ruling in &rulings.files {
             open.files.push(self.call_file(ruling)?);
         }
-        let refusals = self.record_refusals(&key, &call.tool, &mut rulings)?;
-        (open.checked_at, open.refused) = (self.store.last_change(), !refusals.is_empty());
+        let refusal = Refusal::by_guard(self.record_refusals(&key, &call.tool, &mut rulings)?);
+        (open.checked_at, open.refused) = (self.store.last_change(), refusal.is_some());
         for note in self.follow_rulings(&key.agent, rulings, open.refused)? {
             self.agents.tell(&key.agent, note);
         }
@@ -271,7 +270,7 @@ impl Engine {
         if open.delegates {
             self.agents.start_delegating(&key.agent, self.store.last_change());
         }
-        let reply = self.verdict(&key.agent, open.refused.then(|| wording::refusal(&refusals)));
+        let reply = self.verdict(&key.agent, refusal);
         if let Some(command) = self.command_of(call, &open).filter(|_| !open.refused) {
             self.calls.add_command(key.clone(), command);
         }
@@ -344,7 +343,7 @@ impl Engine {
             let data = EditFacts { agent, paths, reason, ..EditFacts::default() };
             self.emit(Happening::Edit(EditEvent::Refused, data))?;
         }
-        let reply = self.verdict(&key.agent, Some(wording::lease_refusal(error)));
+        let reply = self.verdict(&key.agent, Some(Refusal::NoLease(error.clone())));
         self.calls.open(key, open);
         Ok(reply)
     }
@@ -363,7 +362,7 @@ impl Engine {
     }
 
     /// The answer to a before-hook.
-    fn verdict(&mut self, agent: &AgentId, refusal: Option<String>) -> Reply {
+    fn verdict(&mut self, agent: &AgentId, refusal: Option<Refusal>) -> Reply {
         let is_heard = refusal.is_some()
             || self.agents.get(agent).is_some_and(|state| state.agent.hears_before);
         Reply::Verdict(Verdict {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mflow_protocol::{
     AgentId, ChangeKind, EditEvent, EditFacts, GitUse, Happening, Intent, LeaseId, LockEvent,
-    Reply, Result,
+    Objection, Reply, Result, StaleFile,
 };
 
 use super::Engine;
@@ -144,30 +144,29 @@ impl Engine {
         self.clients.answer_waiters(id, answer)
     }
 
-    /// Journals and announces what was refused, and returns the reasons in words.
+    /// Journals and announces what was refused.
     pub(super) fn record_refusals(
         &mut self,
         key: &CallKey,
         tool: &str,
         rulings: &mut Rulings,
-    ) -> Result<Vec<String>> {
-        let mut reasons = Vec::new();
+    ) -> Result<Vec<Objection>> {
+        let mut objections = Vec::new();
         for Ruling { file, refusal, overlaps, .. } in &mut rulings.files {
             overlaps
                 .drain(..)
                 .try_for_each(|event| self.emit(Happening::Edit(EditEvent::Overlap, event)))?;
-            reasons.push(match refusal {
+            objections.push(match refusal {
                 None => continue,
-                Some(Refusal::TooLarge(problem)) => format!("{} is {problem}.", file.path),
-                Some(Refusal::Overlap(text)) => text.clone(),
                 Some(Refusal::Stale(stale)) => self.record_stale(key, tool, file, stale)?,
+                Some(Refusal::Other(objection)) => objection.clone(),
             });
         }
-        if let Some(git::Refusal { text, event }) = rulings.git_refusal.take() {
+        if let Some(git::Refusal { objection, event }) = rulings.git_refusal.take() {
             self.emit(Happening::Edit(EditEvent::Refused, event))?;
-            reasons.push(text);
+            objections.push(objection);
         }
-        Ok(reasons)
+        Ok(objections)
     }
 
     fn record_stale(
@@ -176,7 +175,7 @@ impl Engine {
         tool: &str,
         file: &File,
         stale: &StaleWrite,
-    ) -> Result<String> {
+    ) -> Result<Objection> {
         let author =
             Author::new(ChangeKind::Refused, Some(key.agent.clone())).in_call(&key.id, tool);
         let kept = stale
@@ -185,18 +184,21 @@ impl Engine {
             .map(|(base, content)| self.keep_version(file, author, base, content));
         let kept = kept.transpose()?;
         let is_reserved = stale.earns_reservation && self.reserve(&key.agent, file)?;
-        let reason =
-            if stale.has_read { "it changed since it was read" } else { "it has not been read" };
+        let reason = if stale.file.has_read {
+            "it changed since it was read"
+        } else {
+            "it has not been read"
+        };
         let data = EditFacts {
             agent: Some(key.agent.clone()),
             paths: vec![file.path.as_str().to_owned()],
-            others: stale.authors.clone(),
+            others: stale.file.others.known(),
             change: kept,
             reason: Some(reason.to_owned()),
             ..EditFacts::default()
         };
         self.emit(Happening::Edit(EditEvent::Refused, data))?;
-        Ok(wording::stale(&file.path, stale.cause.clone(), stale.next, kept, is_reserved))
+        Ok(Objection::Stale(StaleFile { kept, is_reserved, ..stale.file.clone() }.into()))
     }
 
     /// Stores what the agent now knows of each file, and returns the notes for it.

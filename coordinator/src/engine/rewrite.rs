@@ -248,15 +248,15 @@ impl Engine {
         mut rulings: Rulings,
         draft: &mut Draft,
     ) -> Result<Vec<String>> {
-        let refusals = self.record_refusals(key, tool.unwrap_or(APPLY_PATCH), &mut rulings)?;
-        if !refusals.is_empty() {
+        let objections = self.record_refusals(key, tool.unwrap_or(APPLY_PATCH), &mut rulings)?;
+        if !objections.is_empty() {
             self.follow_rulings(&key.agent, rulings, true)?;
             let next =
                 "if a file has changed, base the patch on the current text, with `*** Update File`";
             // To a tool's model, the guard has said what to do next.
             let hint =
                 tool.map_or_else(|| format!("nothing was written; {next}"), |_| String::new());
-            return Err(Error::refused(refusals.join("\n\n")).hint(hint));
+            return Err(Error::refused(mflow_client::wording::objections(&objections)).hint(hint));
         }
         for Ruling { file, current, is_special, .. } in &rulings.files {
             if *is_special || current.is_link() {

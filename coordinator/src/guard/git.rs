@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use mflow_client::history::authors;
 use mflow_platform::git::Uncommitted;
 use mflow_protocol::{
-    AgentId, Change, ChangeId, EditFacts, GitUse, Place, RepoPath, Result, Scope, Sweep, limits,
+    AgentId, Authors, Change, ChangeId, EditFacts, GitUse, Objection, Place, RepoPath, Result,
+    Scope, Sweep, limits,
 };
 use mflow_text::Content;
 
@@ -13,7 +13,6 @@ use crate::calls::GitState;
 use crate::host::Revision;
 use crate::sources::Sources;
 use crate::store::{File, Filter};
-use crate::wording;
 
 pub const LATEST_STASH: &str = "stash@{0}";
 
@@ -29,7 +28,7 @@ pub struct Attempt {
 }
 
 pub struct Refusal {
-    pub text: String,
+    pub objection: Objection,
     pub event: EditFacts,
 }
 
@@ -39,27 +38,26 @@ impl Attempt {
         let (agent, mut state) = (&self.agent, GitState::default());
         for (tree, git) in &self.commands {
             state.trees.push(*tree);
-            let (text, paths, others) =
-                if let Some(owner) = self.foreign_stash(sources, *tree, git, &state)? {
-                    (wording::foreign_stash(&git.name, &owner), Vec::new(), vec![owner])
-                } else if let Some(sweep) = &git.sweep
-                    && let swept @ [_, ..] = &self.swept(sources, *tree, sweep)?[..]
-                {
-                    let paths: BTreeSet<_> =
-                        swept.iter().map(|change| change.path.as_str().to_owned()).collect();
-                    let others = authors(swept).into_iter().flatten().cloned().collect();
-                    (
-                        wording::sweep(&git.name, sweep.effect, agent, swept),
-                        paths.into_iter().collect(),
-                        others,
-                    )
-                } else {
-                    if git.makes_stash && state.stash_before.is_none() {
-                        state.stash_before =
-                            Some(sources.resolve_object(*tree, LATEST_STASH)?.unwrap_or_default());
-                    }
-                    continue;
-                };
+            let command = git.name.clone();
+            let (objection, paths, others) = if let Some(owner) =
+                self.foreign_stash(sources, *tree, git, &state)?
+            {
+                (Objection::ForeignStash { command, owner: owner.clone() }, Vec::new(), vec![owner])
+            } else if let Some(sweep) = &git.sweep
+                && let swept @ [_, ..] = &self.swept(sources, *tree, sweep)?[..]
+            {
+                let paths: BTreeSet<_> = swept.iter().map(|it| it.path.clone()).collect();
+                let (others, effect, agent) = (Authors::of(swept), sweep.effect, agent.clone());
+                let (names, known) =
+                    (paths.iter().map(|it| it.as_str().to_owned()).collect(), others.known());
+                (Objection::Sweep { command, effect, agent, others, paths }, names, known)
+            } else {
+                if git.makes_stash && state.stash_before.is_none() {
+                    state.stash_before =
+                        Some(sources.resolve_object(*tree, LATEST_STASH)?.unwrap_or_default());
+                }
+                continue;
+            };
             let reason = Some(format!("`{}` would take another agent's work", git.name));
             let event = EditFacts {
                 agent: Some(agent.clone()),
@@ -68,7 +66,7 @@ impl Attempt {
                 reason,
                 ..EditFacts::default()
             };
-            return Ok((state, Some(Refusal { text, event })));
+            return Ok((state, Some(Refusal { objection, event })));
         }
         Ok((state, None))
     }

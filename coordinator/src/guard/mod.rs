@@ -10,9 +10,9 @@ mod stale;
 #[cfg(test)]
 mod tests;
 
-use mflow_client::history::authors;
 use mflow_protocol::{
-    AgentId, ChangeId, Code, EditFacts, Error, Intent, Result, Timestamp, limits,
+    AgentId, Authors, ChangeId, Code, EditFacts, Intent, Objection, Result, StaleFile, Timestamp,
+    limits,
 };
 use mflow_text::{Content, Matching, apply_hunks, apply_replacements};
 
@@ -20,10 +20,10 @@ use crate::agents::AgentState;
 use crate::host::Found;
 use crate::sources::Sources;
 use crate::store::{self, File, Known, View};
-use crate::wording::{self, Next, Stale};
+use crate::wording;
 pub use overlaps::{Difference, OtherChange};
 pub use reads::{lines_read, note_read};
-use stale::{Finding, Write};
+use stale::{Finding, Stale, Write};
 
 /// What the guard needs to know of an agent.
 pub struct Writer {
@@ -70,18 +70,13 @@ pub struct Ruling {
 }
 
 pub enum Refusal {
-    TooLarge(Error),
-    Stale(StaleWrite),
-    /// With the other checkout's change, in words.
-    Overlap(String),
+    /// The engine has more to do about this one.
+    Stale(Box<StaleWrite>),
+    Other(Objection),
 }
 
 pub struct StaleWrite {
-    /// What changed, in words.
-    pub cause: String,
-    pub next: Next,
-    pub has_read: bool,
-    pub authors: Vec<AgentId>,
+    pub file: StaleFile,
     /// A whole write is kept, as a change from the version that it was based on.
     pub kept: Option<(Content, Content)>,
     pub earns_reservation: bool,
@@ -132,19 +127,21 @@ pub fn check(sources: &mut Sources<'_>, writer: &Writer, attempt: &Attempt) -> R
         return Ok(ruling);
     }
     if let Some(problem) = found.problem.as_ref().filter(|problem| problem.code == Code::Limit) {
-        return Ok(Ruling { refusal: Some(Refusal::TooLarge(problem.clone())), ..ruling });
+        let objection = Objection::TooLarge { path: file.path.clone(), limit: problem.clone() };
+        return Ok(Ruling { refusal: Some(Refusal::Other(objection)), ..ruling });
     }
     let write = Write { writer, file, intent, current: &current, expected: expected.as_ref() };
     let mut view = sources.view(&writer.id, file)?;
     let finding = write.examine(sources, &view)?;
     if let Finding::Stale(stale) = finding {
-        ruling.refusal = Some(Refusal::Stale(refuse(sources, &write, &mut view, &stale)?));
+        ruling.refusal = Some(Refusal::Stale(refuse(sources, &write, &mut view, &stale)?.into()));
         return Ok(Ruling { view: Some(view), ..ruling });
     }
     let warnings = overlaps::warn(sources, &write, elsewhere, &mut view.warned)?;
-    (ruling.refusal, ruling.overlaps) = (warnings.refusal.map(Refusal::Overlap), warnings.events);
-    if ruling.refusal.is_some() {
-        return Ok(Ruling { view: Some(view), ..ruling });
+    ruling.overlaps = warnings.events;
+    if !warnings.conflicts.is_empty() {
+        let objection = Objection::Overlap { path: file.path.clone(), changes: warnings.conflicts };
+        return Ok(Ruling { view: Some(view), refusal: Some(Refusal::Other(objection)), ..ruling });
     }
     // A whole write that may go through shows that nothing in the file is news.
     if write.is_whole() || !current.exists() {
@@ -190,10 +187,15 @@ fn refuse(
         view.told = Some(write.current.into());
     }
     Ok(StaleWrite {
-        cause: wording::stale_cause(&write.file.path, stale, write.current),
-        next: stale.next,
-        has_read: stale.has_read,
-        authors: authors(&stale.changes).into_iter().flatten().cloned().collect(),
+        file: StaleFile {
+            path: write.file.path.clone(),
+            others: Authors::of(&stale.changes),
+            has_read: stale.has_read,
+            unseen: stale.since.as_ref().map(|since| wording::excerpt(since, write.current)),
+            kept: None,
+            is_reserved: false,
+            next: stale.next,
+        },
         kept,
         earns_reservation: in_a_row.is_multiple_of(limits::REFUSALS_BEFORE_RESERVATION),
     })

@@ -1,6 +1,6 @@
 //! Holds a write against other checkouts' unmerged changes to the same file.
 
-use mflow_protocol::{AgentId, EditFacts, Intent, Result, Timestamp};
+use mflow_protocol::{AgentId, EditFacts, Excerpt, Intent, Result, Timestamp, UnmergedChange};
 
 use super::stale::Write;
 use crate::room::{Elsewhere, Standing, Unmerged};
@@ -39,9 +39,19 @@ impl OtherChange {
     }
 }
 
+fn as_shown(Elsewhere { checkout, change }: &Elsewhere) -> UnmergedChange {
+    UnmergedChange {
+        checkout: checkout.clone(),
+        branch: change.branch.clone(),
+        agent: change.agent.clone(),
+        diff: change.diff().map_or(Excerpt::Unavailable, |diff| Excerpt::of(&diff)),
+    }
+}
+
 #[derive(Default)]
 pub struct Warnings {
-    pub refusal: Option<String>,
+    /// The changes for which the write is refused.
+    pub conflicts: Vec<UnmergedChange>,
     pub notes: Vec<String>,
     pub events: Vec<EditFacts>,
 }
@@ -68,13 +78,10 @@ pub fn warn(
             .find(|known| known.checkout == other.checkout && known.result == other.change.result);
         let was_refused = known.is_some_and(|known| known.was_refused);
         let reason = if conflicts && !was_refused {
-            warnings
-                .refusal
-                .get_or_insert_default()
-                .push_str(&wording::overlap(&file.path, &other, true));
+            warnings.conflicts.push(as_shown(&other));
             Some("refused once, since it would conflict")
         } else if known.is_none() {
-            warnings.notes.push(wording::overlap(&file.path, &other, false));
+            warnings.notes.push(wording::overlap(&file.path, &as_shown(&other)));
             Some("no conflict")
         } else {
             conflicts.then_some("it conflicts, and went ahead")

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use mflow_protocol::{Change, ChangeId, Intent, Result};
+use mflow_protocol::{Change, ChangeId, Excerpt, Intent, NextStep, Result};
 use mflow_text::{Conflict, Content, merge, skeleton};
 
 use super::Writer;
 use crate::sources::Sources;
 use crate::store::{File, Refusal, View};
-use crate::wording::{self, Next, Stale};
+use crate::wording;
 
 pub struct Write<'a> {
     pub writer: &'a Writer,
@@ -22,6 +22,14 @@ pub enum Finding {
     Fine,
     Noted(String),
     Stale(Box<Stale>),
+}
+
+pub struct Stale {
+    pub changes: Vec<Change>,
+    /// The version from which the diff is shown.
+    pub since: Option<Content>,
+    pub has_read: bool,
+    pub next: NextStep,
 }
 
 impl Write<'_> {
@@ -60,7 +68,7 @@ impl Write<'_> {
         if let Some(rival) = self.rival_that_explains(sources, view)? {
             let changes = sources.others_changes(agent, file, view.complete_to)?;
             return Ok(Finding::Stale(
-                Stale { changes, since: Some(rival), has_read: true, next: Next::Read }.into(),
+                Stale { changes, since: Some(rival), has_read: true, next: NextStep::Read }.into(),
             ));
         }
         if base == current.into() {
@@ -86,15 +94,15 @@ impl Write<'_> {
         }
         let shown = view.refusal.as_ref().filter(|refusal| refusal.shown == current.into());
         let next = match shown {
-            _ if !self.is_whole() => Next::MatchCurrentText,
+            _ if !self.is_whole() => NextStep::MatchCurrentText,
             Some(refusal) if self.keeps_their_changes(sources, &base, refusal)? => {
                 return Ok(Finding::Fine);
             }
             None if current.text().is_some() && matches!(self.intent, Intent::Replace(Some(_))) => {
-                Next::IncludeTheirChanges
+                NextStep::IncludeTheirChanges
             }
-            None if !current.exists() || *self.intent == Intent::MoveAway => Next::Repeat,
-            _ => Next::Read,
+            None if !current.exists() || *self.intent == Intent::MoveAway => NextStep::Repeat,
+            _ => NextStep::Read,
         };
         Ok(Finding::Stale(Stale { changes, since: Some(base), has_read: true, next }.into()))
     }
@@ -114,8 +122,13 @@ impl Write<'_> {
         }
         let changes = sources.others_changes(agent, file, view.complete_to)?;
         Ok(Finding::Stale(
-            Stale { changes, since: Some(told), has_read: true, next: Next::IncludeTheirChanges }
-                .into(),
+            Stale {
+                changes,
+                since: Some(told),
+                has_read: true,
+                next: NextStep::IncludeTheirChanges,
+            }
+            .into(),
         ))
     }
 
@@ -160,8 +173,9 @@ impl Write<'_> {
         if merged.content != *expected || merged.conflicts.is_empty() {
             return Ok(merged.equals(expected));
         }
-        let Some(earlier) = refusal.attempt.filter(|_| wording::shows_all(&base, self.current))
-        else {
+        let was_all_shown =
+            || matches!(wording::excerpt(&base, self.current), Excerpt::Diff { more_lines: 0, .. });
+        let Some(earlier) = refusal.attempt.filter(|_| was_all_shown()) else {
             return Ok(false);
         };
         let earlier = sources.content(earlier.version)?;
@@ -177,7 +191,7 @@ impl Write<'_> {
         }
         if writer.is_forgotten {
             return Ok(Finding::Stale(
-                Stale { changes: Vec::new(), since: None, has_read: false, next: Next::Read }
+                Stale { changes: Vec::new(), since: None, has_read: false, next: NextStep::Read }
                     .into(),
             ));
         }
@@ -211,7 +225,7 @@ impl Write<'_> {
         if is_its_output && (is_repeated || *self.intent == Intent::MoveAway) {
             return Ok(Finding::Fine);
         }
-        let next = if is_its_output { Next::Repeat } else { Next::Read };
+        let next = if is_its_output { NextStep::Repeat } else { NextStep::Read };
         Ok(Finding::Stale(Stale { changes, since, has_read: false, next }.into()))
     }
 
@@ -244,7 +258,7 @@ impl Write<'_> {
                     changes,
                     since: Some(expected.clone()),
                     has_read: true,
-                    next: Next::KeepOrRepeat,
+                    next: NextStep::KeepOrRepeat,
                 }
                 .into(),
             ),

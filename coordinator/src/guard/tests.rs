@@ -1,4 +1,4 @@
-use mflow_protocol::{ChangeKind, Replacement, RepoPath, Reversal, Root};
+use mflow_protocol::{ChangeKind, NextStep, Replacement, RepoPath, Reversal, Root};
 
 use super::*;
 use crate::host::Files;
@@ -68,7 +68,7 @@ impl Scene {
 
     fn write(&self, text: &str) -> Option<StaleWrite> {
         match self.attempt(Intent::Replace(Some(text.into()))).refusal? {
-            Refusal::Stale(stale) => Some(stale),
+            Refusal::Stale(stale) => Some(*stale),
             _ => panic!("refused for another reason"),
         }
     }
@@ -78,7 +78,8 @@ impl Scene {
 fn a_stale_write_is_refused_with_the_diff_and_passes_once_it_keeps_that() {
     let scene = Scene::new("a\n\nb\n", "a\n\nb\ntheirs\n");
     let stale = scene.write("mine\n\nb\n").unwrap();
-    assert!(stale.cause.contains("+theirs") && stale.next == Next::IncludeTheirChanges);
+    let shown = mflow_client::wording::excerpt(&stale.file.unseen.unwrap());
+    assert!(shown.contains("+theirs") && stale.file.next == NextStep::IncludeTheirChanges);
     assert_eq!(stale.kept.unwrap().1, "mine\n\nb\n".into());
     assert!(scene.write("mine\n\nb\ntheirs\n").is_none());
 }

@@ -108,7 +108,8 @@ impl Actor {
             ledger.told.extend(
                 verdict
                     .refusal
-                    .into_iter()
+                    .iter()
+                    .map(mflow_client::wording::refusal)
                     .chain(verdict.notes)
                     .map(|text| (self.id.clone(), text)),
             );

@@ -8,8 +8,8 @@ use mflow_client::{Client, Launcher};
 use mflow_platform::files::resolve;
 use mflow_protocol::{
     Agent, Applied, Call, CallEnd, Caller, Code, Error, FilePatch, GitUse, Intent, Milestone,
-    Outcome, Place, Request, Result, Rewrite, Seen, Shape, Shell, Sweep, Target, Verdict, Way,
-    Writing, limits,
+    Outcome, Place, Refusal, Request, Result, Rewrite, Seen, Shape, Shell, Sweep, Target, Verdict,
+    Way, Writing, limits,
 };
 
 use super::{Action, Ending, ToolCall};
@@ -185,7 +185,9 @@ impl Gate<'_> {
         let writes = matches!(&call.action, Action::Files(files) if files.iter().any(|(_, intent)| intent.writes()));
         match asked {
             // The shell stays open, since it is the way to put things right.
-            Err(error) if writes => (Verdict { refusal: Some(unguarded(&error)), ..verdict }, None),
+            Err(error) if writes => {
+                (Verdict { refusal: Some(Refusal::Unguarded(error)), ..verdict }, None)
+            }
             asked => (verdict, asked.err()),
         }
     }
@@ -269,17 +271,4 @@ fn add_worktrees(worktrees: &mut Vec<Worktree>, paths: impl Iterator<Item = Path
 
 fn left(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now())
-}
-
-fn unguarded(error: &Error) -> String {
-    let way_out = match error.code {
-        Code::Usage | Code::Limit => "",
-        _ => {
-            " `mflow doctor` explains more, and the user can switch mflow off with `mflow deactivate`."
-        }
-    };
-    format!(
-        "mflow refused this call because it can't guard the write: {error}.\nNext: {}.{way_out}",
-        error.hint
-    )
 }

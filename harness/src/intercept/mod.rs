@@ -90,7 +90,7 @@ pub fn hook(named: Harness, payload: &[u8], surroundings: &Surroundings) -> Answ
     }
     let stderr =
         trouble.map(|error| format!("mflow: {error}; {}\n", error.hint)).unwrap_or_default();
-    Answer { stdout: adapters::answer(&hook, &verdict), stderr, status: 0 }
+    Answer { stdout: adapters::answer(&hook, &verdict.into()), stderr, status: 0 }
 }
 
 /// `git clean -x` deletes the harnesses' settings along with every other ignored file.

@@ -8,8 +8,8 @@ use mflow_agent::new_id;
 use mflow_harness::intercept::{Action, Ending, ToolCall};
 use mflow_platform::git::{Git, branch, git_dir};
 use mflow_protocol::{
-    Code, Error, Happening, Intent, Outcome, RepoPath, Result, Seen, Unsure, WorktreeEvent,
-    WorktreeFacts, limits, text,
+    Code, Error, Happening, Intent, Outcome, Refusal, RepoPath, Result, Seen, Unsure,
+    WorktreeEvent, WorktreeFacts, limits, text,
 };
 use serde::Serialize;
 
@@ -140,15 +140,13 @@ async fn move_target(
         // The guard refuses once where a third worktree's change would conflict with this one.
         let refusal = live
             .blocking(move |live| {
-                live.workspace
-                    .gate()
-                    .before(&call)
-                    .0
-                    .refusal
-                    .and_then(|_| live.workspace.gate().before(&call).0.refusal)
+                let ask = || live.workspace.gate().before(&call).0.refusal;
+                ask().and_then(
+                    |it| if matches!(it, Refusal::Guard { .. }) { ask() } else { Some(it) },
+                )
             })
             .await?;
-        refusal.map_or(Ok(()), |why| {
+        refusal.as_ref().map(mflow_client::wording::refusal).map_or(Ok(()), |why| {
             Err(Error::new(Code::Held, format!("{name} can't land: {why}")).hint("try again later"))
         })?;
     }

@@ -11,6 +11,7 @@ mod tests;
 
 use std::path::PathBuf;
 
+use mflow_client::wording;
 use mflow_protocol::text::to_path as path;
 use mflow_protocol::{Agent, Error, Intent, Milestone, Replacement, Result, Seen, Verdict};
 use mflow_text::patch;
@@ -127,14 +128,27 @@ pub fn read(named: Harness, json: &str, surroundings: &Surroundings) -> Result<H
     Ok(Hook { harness, name, agent, cwd, event: event? })
 }
 
-pub fn answer(hook: &Hook, verdict: &Verdict) -> String {
-    let notes = verdict.notes.iter().map(|note| format!("mflow: {note}"));
-    let message = verdict.refusal.clone().into_iter().chain(notes).collect::<Vec<_>>().join("\n\n");
-    let is_refusal = verdict.refusal.is_some();
+/// A verdict in words.
+#[derive(Default)]
+pub struct Message {
+    text: String,
+    is_refusal: bool,
+}
+
+impl From<Verdict> for Message {
+    fn from(Verdict { refusal, notes }: Verdict) -> Self {
+        let notes = notes.iter().map(|note| format!("mflow: {note}"));
+        let parts: Vec<_> = refusal.iter().map(wording::refusal).chain(notes).collect();
+        Self { text: parts.join("\n\n"), is_refusal: refusal.is_some() }
+    }
+}
+
+pub fn answer(hook: &Hook, message: &Message) -> String {
+    let (message, is_refusal) = (&message.text, message.is_refusal);
     let answer = match hook.harness {
         // Cursor has been seen to take silence for a refusal.
         Harness::Cursor if message.is_empty() => json!({}),
-        _ if message.is_empty() => return message,
+        _ if message.is_empty() => return String::new(),
         Harness::Cursor if is_refusal => json!({ "permission": "deny", "agent_message": message }),
         Harness::Cursor => json!({ "additional_context": message }),
         Harness::Copilot if is_refusal => {

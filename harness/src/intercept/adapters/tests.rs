@@ -163,11 +163,11 @@ fn a_response_cut_in_the_middle_of_a_character_still_ends_its_call() {
 
 #[test]
 fn cursor_and_copilot_are_recognised_behind_claude_codes_settings() {
-    let refusal = Verdict { refusal: Some("no".into()), notes: Vec::new() };
+    let refusal = Message { text: "no".into(), is_refusal: true };
     let cursor = json!({ "hook_event_name": "preToolUse", "cursor_version": "2", "conversation_id": "c", "tool_name": "Delete", "tool_input": { "file_path": "/f" } });
     let cursor = hook("claude", &cursor.to_string());
     assert_eq!(
-        (cursor.agent.id.as_str(), answer(&cursor, &Verdict::default()).as_str()),
+        (cursor.agent.id.as_str(), answer(&cursor, &Message::default()).as_str()),
         ("cursor:c", "{}\n")
     );
     assert_eq!(answer(&cursor, &refusal), "{\"permission\":\"deny\",\"agent_message\":\"no\"}\n");

@@ -123,7 +123,7 @@ impl<'a> Transcriber<'a> {
                 let Some(tool) = self.open.remove(&call) else { return Ok(()) };
                 let ending = match is_error {
                     // The harness passes on only the text of what its hook said.
-                    true if output.contains(mflow_coordinator::REFUSAL) => Ending::Refused,
+                    true if output.contains(mflow_client::wording::REFUSAL) => Ending::Refused,
                     true => Ending::Failed,
                     false => Ending::Done,
                 };
