@@ -8,7 +8,7 @@ use mflow_protocol::Result;
 use crate::budget::Budget;
 use crate::conversation::{Conversation, Event};
 use crate::models::{Effort, Model, Models};
-use crate::permissions::{Deed, Policy};
+use crate::permissions::{Action, Policy};
 use crate::provider::{Delta, Provider};
 use crate::workspace::{Keepers, Workspace};
 
@@ -30,7 +30,7 @@ pub trait Host: Keepers {
     async fn await_slot(&self) -> Result<()>;
 
     /// Fails unless the policy, a grant or a person allows the action.
-    async fn permit(self: Arc<Self>, deed: Deed, action: String, preview: String) -> Result<()>;
+    async fn permit(self: Arc<Self>, action: Action, preview: String) -> Result<()>;
 
     /// Says whether the call that just failed was a deadlock's victim, and can now be made again.
     async fn recover_from_deadlock(self: Arc<Self>) -> Result<bool>;
@@ -62,8 +62,8 @@ impl AgentTurn {
         Arc::clone(&self.host).set_retrying(reason).await
     }
 
-    pub async fn permit(&self, deed: Deed, action: String, preview: String) -> Result<()> {
-        Arc::clone(&self.host).permit(deed, action, preview).await
+    pub async fn permit(&self, action: Action, preview: String) -> Result<()> {
+        Arc::clone(&self.host).permit(action, preview).await
     }
 
     /// The log is the only way in, so that a resumed session sees what a running one would.

@@ -1,9 +1,11 @@
 //! What a session may do: its profile is the ceiling, and its mode answers what is asked below that.
 
+mod action;
 mod paths;
 
 use mflow_protocol::named;
 
+pub use action::Action;
 pub use paths::{readable, writable};
 
 named! {
@@ -25,7 +27,7 @@ named! {
     }
 }
 
-/// What kind of thing a tool is about to do.
+/// The kinds of [`Action`] that a policy tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deed {
     Write,

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{Effect, Tool};
 use crate::AgentTurn;
-use crate::permissions::{Deed, Profile, Ruling};
+use crate::permissions::{Action, Deed, Profile, Ruling};
 use crate::provider::ToolSpec;
 use crate::workspace::{Ran, Reach};
 
@@ -105,13 +105,8 @@ async fn permit(turn: &AgentTurn, shell: &Arguments, effects: &Effects) -> Resul
     if only_looks && is_confined && policy.rule(Deed::Command) != Ruling::Allow {
         return Ok(Some(Reach::Look));
     }
-    let (deed, how) = match (git, network) {
-        (false, false) => (Deed::Command, ""),
-        (true, false) => (Deed::Privileged, " with git"),
-        (false, true) => (Deed::Privileged, " with network"),
-        (true, true) => (Deed::Privileged, " with git and network"),
-    };
-    turn.permit(deed, format!("run{how}: {}", shell.command), String::new()).await?;
+    turn.permit(Action::Run { command: shell.command.clone(), git, network }, String::new())
+        .await?;
     let reach = match policy.profile {
         Profile::WorkspaceDev if policy.may_write() => {
             Reach::Develop { git, network: network || turn.has_network }

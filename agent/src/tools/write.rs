@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Effect, Tool};
-use crate::permissions::Deed;
+use crate::permissions::Action;
 use crate::workspace::{Workspace, with_notes};
 use crate::{AgentTurn, Clip, Secrets};
 
@@ -176,12 +176,8 @@ async fn apply(
 ) -> Result<String> {
     const PREVIEW_BYTES: usize = 4096;
     let deletes = files.iter().any(|file| matches!(file, FilePatch::Delete { .. }));
-    let paths: Vec<_> =
-        files.iter().flat_map(FilePatch::paths).map(|place| place.path.as_str()).collect();
-    let (deed, verb) =
-        if deletes { (Deed::Delete, "write or delete") } else { (Deed::Write, "write") };
-    turn.permit(deed, format!("{verb} {}", paths.join(", ")), Clip::of(preview, PREVIEW_BYTES))
-        .await?;
+    let paths = files.iter().flat_map(FilePatch::paths).map(|place| place.path.clone()).collect();
+    turn.permit(Action::Write { paths, deletes }, Clip::of(preview, PREVIEW_BYTES)).await?;
     let write = move |workspace: &Workspace| {
         workspace.gate().write(workspace.worktree.clone(), tool, files)
     };

@@ -1,9 +1,10 @@
 //! `mflow approve` and `mflow permissions`.
 
+use mflow_agent::permissions::Action;
 use mflow_agent::workspace;
 use mflow_platform::sandbox::Isolation;
+use mflow_protocol::Result;
 use mflow_protocol::text::{count, one_line};
-use mflow_protocol::{Error, Result};
 use mflow_supervisor::session::{Answer, Grant, Lasting};
 use mflow_supervisor::turns::Setup;
 use serde_json::json;
@@ -43,10 +44,7 @@ pub fn run(context: &Context, command: Option<PermissionsCommand>, out: &mut Out
     match command.unwrap_or(PermissionsCommand::List) {
         PermissionsCommand::List => list(context, out),
         PermissionsCommand::Grant { action } => {
-            if !["run: ", "run with ", "write "].iter().any(|verb| action.starts_with(verb)) {
-                return Err(Error::usage(format!("`{}` is not an action", one_line(&action)))
-                    .hint("write it like `run: cargo test`, `run with network: npm ci` or `write src/a.rs`"));
-            }
+            let action = action.parse::<Action>()?.to_string();
             switch_on_if_new(context, out)?;
             let grant = context.control()?.store.write(|db| db.grant(None, &action))?;
             Ok(out.result("permissions.granted", &grant, || table(0, [grant_row(&grant)])))

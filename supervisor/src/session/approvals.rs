@@ -29,7 +29,7 @@ pub enum Answer {
 pub struct Approval {
     pub id: String,
     pub session: String,
-    /// Such as `write src/a.rs` or `run cargo test`. A grant covers exactly this.
+    /// An `Action` in its one spelling, without secrets. A grant covers exactly this.
     pub action: String,
     pub preview: String,
     pub time: Timestamp,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use mflow_agent::conversation::Event;
 use mflow_agent::models::Role;
-use mflow_agent::permissions::Deed;
+use mflow_agent::permissions::Action;
 use mflow_agent::provider::Delta;
 use mflow_agent::workspace::Keepers;
 use mflow_agent::{AgentTurn, Host};
@@ -117,8 +117,8 @@ impl Host for Live {
         self.await_slot().await
     }
 
-    async fn permit(self: Arc<Self>, deed: Deed, action: String, preview: String) -> Result<()> {
-        Self::permit(&self, deed, action, preview).await
+    async fn permit(self: Arc<Self>, action: Action, preview: String) -> Result<()> {
+        Self::permit(&self, action, preview).await
     }
 
     async fn recover_from_deadlock(self: Arc<Self>) -> Result<bool> {

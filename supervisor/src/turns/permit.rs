@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use mflow_agent::permissions::{Deed, Ruling};
+use mflow_agent::permissions::{Action, Ruling};
 use mflow_protocol::{Code, Error, Result};
 
 use super::Live;
 use crate::session::{Answer, Approval, Entry, State};
 
 impl Live {
-    pub async fn permit(
-        self: &Arc<Self>,
-        deed: Deed,
-        mut action: String,
-        mut preview: String,
-    ) -> Result<()> {
+    pub async fn permit(self: &Arc<Self>, action: Action, mut preview: String) -> Result<()> {
         let (policy, store) = (self.setup.policy, &self.supervisor.store);
+        let (deed, mut action) = (action.deed(), action.to_string());
         [&mut action, &mut preview].into_iter().for_each(|text| self.setup.secrets.redact(text));
         let refused = |why: String| {
             Err(Error::refused(why)
