@@ -9,3 +9,5 @@ pub mod settings;
 pub mod socket;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
+#[cfg(feature = "sqlite")]
+pub mod stored;

@@ -1,10 +1,7 @@
 //! What earlier releases stored still opens, and what later ones store is left alone.
 //! `tests/fixtures/make` made the files.
 
-use std::collections::BTreeSet;
-
 use mflow_testkit::{Relay, Scratch};
-use serde_json::Value;
 
 use crate::MFLOW;
 
@@ -35,48 +32,6 @@ fn the_journal_events_and_kept_versions_of_each_format_open() {
         repo.mflow("undo --agent claude:writer").ok();
         assert_eq!(repo.read("a"), "one\ntwo\n");
     }
-}
-
-/// The path of each field in `value`.
-fn fields(value: &Value, path: &str) -> BTreeSet<String> {
-    match value {
-        Value::Object(map) => {
-            map.iter().flat_map(|(name, it)| fields(it, &format!("{path}.{name}"))).collect()
-        }
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().flat_map(|it| fields(it, path)).collect()
-        }
-        _ => [path.to_owned()].into(),
-    }
-}
-
-/// A field of a struct that is renamed would otherwise be dropped, in silence, from what is stored.
-#[test]
-fn the_fields_of_the_coordinators_saved_state_are_those_of_its_format() {
-    let repo = crate::repo();
-    let (a, b) = (repo.agent("a"), repo.agent("b"));
-    repo.mflow("claim docs/** --as lead --reason why").ok();
-    a.edit("a.txt", "one", "ONE").silent();
-    repo.mflow("undo --agent claude:a").ok();
-    b.edit("src/app.rs", "main", "start").silent();
-    b.editing("a.txt", "two", "TWO").before().passed();
-    repo.agent("c").running("make && echo made > log").before().passed();
-    repo.agent("d").running("make && git -C ../elsewhere status").before().passed();
-    repo.kill_coordinator();
-    let store = rusqlite::Connection::open(repo.top.join(".git/mflow/store.sqlite")).unwrap();
-    let mut query = store.prepare("SELECT kind, value FROM state").unwrap();
-    let rows = query.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?)));
-    let stored: BTreeSet<_> = rows
-        .unwrap()
-        .map(Result::unwrap)
-        .flat_map(|(kind, value)| fields(&serde_json::from_str(&value).unwrap(), &kind))
-        .collect();
-    let listed = include_str!("../fixtures/format-2/state-fields.txt");
-    assert_eq!(
-        Vec::from_iter(stored).join("\n"),
-        listed.trim_end(),
-        "a new field needs `#[serde(default)]`, and any other change a migration"
-    );
 }
 
 #[test]

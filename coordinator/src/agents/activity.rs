@@ -1,16 +1,15 @@
 //! Whether each harness's hooks run, and are obeyed.
 
 use mflow_protocol::{AgentId, HarnessActivity, Timestamp};
-use serde::{Deserialize, Serialize};
 
 use super::Agents;
 use crate::trees::Roots;
 
 /// What has been seen of one harness in one worktree.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Activity {
-    last_hook: Timestamp,
-    last_violation: Option<Timestamp>,
+    pub(super) last_hook: Timestamp,
+    pub(super) last_violation: Option<Timestamp>,
 }
 
 impl Agents {

@@ -3,6 +3,7 @@
 mod activity;
 mod names;
 mod notes;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -13,14 +14,13 @@ use mflow_platform::os::Process;
 use mflow_protocol::{
     Agent, AgentId, ChangeId, Error, LeaseId, Milestone, Result, Timestamp, limits,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::store::{File, Saved, Store};
 use activity::Activity;
 pub use notes::Note;
 
 /// Others get to read it. Only [`Agents`] changes it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct AgentState {
     pub agent: Agent,
     pub process: Option<Process>,
@@ -33,7 +33,6 @@ pub struct AgentState {
     /// It may have read files of which the store knows nothing.
     pub is_forgotten: bool,
     notes: Vec<Note>,
-    #[serde(rename = "trail")]
     pub last_edit: Option<LastEdit>,
     /// When its latest shell commands ran.
     pub shells: Vec<(Timestamp, Timestamp)>,
@@ -41,15 +40,13 @@ pub struct AgentState {
     pub delegated: Vec<(ChangeId, Option<ChangeId>)>,
     pub terms: Option<Terms>,
     /// The agent that runs its harness.
-    #[serde(rename = "sponsor")]
     pub starter: Option<AgentId>,
     /// The worktrees that it has worked in, during a turn that hasn't ended.
-    #[serde(default)]
     pub working_in: BTreeSet<u32>,
 }
 
 /// The files of an agent's last edit, which its after-tool hooks may still be changing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LastEdit {
     pub files: Vec<File>,
     pub call: String,
@@ -58,13 +55,12 @@ pub struct LastEdit {
 }
 
 /// What holds for an agent, its subagents, and the agents of a harness that it runs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Terms {
     pub claims: Vec<LeaseId>,
     pub read_only: bool,
     pub process: Option<Process>,
     /// The worktree that it works in.
-    #[serde(default)]
     pub tree: Option<u32>,
 }
 

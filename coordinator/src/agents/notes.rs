@@ -1,21 +1,19 @@
 //! Notes that wait for an agent's next call.
 
 use mflow_protocol::{AgentId, ChangeId, limits};
-use serde::{Deserialize, Serialize};
 
 use super::Agents;
 use crate::store::File;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Note {
-    text: String,
+    pub(super) text: String,
     /// It holds while this buried version has not come back.
-    loss: Option<ChangeId>,
+    pub(super) loss: Option<ChangeId>,
     /// It holds while one of these is undone.
-    undone: Vec<ChangeId>,
+    pub(super) undone: Vec<ChangeId>,
     /// It holds while one of these is not.
-    redone: Vec<ChangeId>,
+    pub(super) redone: Vec<ChangeId>,
     /// It holds if this file no longer is as the agent was last shown it, and is written then.
     pub shown: Option<File>,
 }

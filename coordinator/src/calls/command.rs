@@ -4,34 +4,30 @@ use std::collections::BTreeSet;
 
 use mflow_platform::os::Process;
 use mflow_protocol::{ChangeId, GitUse, Shell, SweepEffect, Timestamp, Way, Writing, limits};
-use serde::{Deserialize, Serialize};
 
 use super::{CallKey, OpenCall};
 use crate::store::File;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Command {
     pub tool: String,
     pub began: Timestamp,
     pub trees: Vec<u32>,
-    is_opaque: bool,
+    pub(super) is_opaque: bool,
     pub checks_out: bool,
     /// It has git delete untracked files.
     pub cleans: bool,
-    writes: Vec<Writing<File>>,
+    pub(super) writes: Vec<Writing<File>>,
     /// Its git commands that bring in a commit's work.
-    #[serde(default)]
     pub importing: Vec<GitUse>,
     /// The changes that were put down to it only because its output could be anything.
-    guesses: Vec<(File, ChangeId)>,
+    pub(super) guesses: Vec<(File, ChangeId)>,
     pub(super) phase: Phase,
     /// Until then it sat at a prompt. That is known only once its call has ended.
-    #[serde(default)]
     pub ran_from: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     Running,
     /// It goes on until these processes have ended; with none, until its agent has.

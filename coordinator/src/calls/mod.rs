@@ -1,6 +1,7 @@
 //! The tool calls that are between their before-hook and their end, and the commands that they run.
 
 mod command;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -10,19 +11,18 @@ use std::time::Duration;
 
 use mflow_platform::os::Process;
 use mflow_protocol::{AgentId, ChangeId, Intent, LeaseId, Result, Timestamp};
-use serde::{Deserialize, Serialize};
 
 use crate::store::{File, Known, Saved, Store};
 pub use command::{Command, Phase, Suspects};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CallKey {
     pub agent: AgentId,
     pub id: String,
 }
 
 /// A call between its before-hook and its end. It may outlive its lease.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct OpenCall {
     pub tool: String,
     pub tree: u32,
@@ -40,7 +40,7 @@ pub struct OpenCall {
 }
 
 /// What an open call's git commands need remembered.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct GitState {
     /// The worktrees that it runs git in.
     pub trees: Vec<u32>,
@@ -48,7 +48,7 @@ pub struct GitState {
     pub stash_before: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct CallFile {
     pub file: File,
     /// Without the content of a whole-file write, which is `expected`.
@@ -60,8 +60,7 @@ pub struct CallFile {
 }
 
 /// Whether a call's write has been seen in the file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Landing {
     NotSeen,
     /// As this change, which is unmistakably the call's.

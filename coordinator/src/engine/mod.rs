@@ -32,6 +32,7 @@ mod rewrite;
 mod room;
 mod serve;
 mod status;
+mod stored;
 mod sync;
 mod terms;
 mod trees;

@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use mflow_protocol::{
     AgentId, Change, ChangeKind, Overlap, Reply, Result, Root, Timestamp, limits,
 };
-use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::clients::Ticket;
@@ -20,13 +19,13 @@ use crate::sources::Sources;
 use crate::store::{File, Known, Saved, Store};
 
 /// What a file held before this checkout's unmerged changes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Origin {
-    version: Known,
-    agent: Option<AgentId>,
-    time: Timestamp,
+#[derive(Clone, Debug)]
+pub(super) struct Origin {
+    pub(super) version: Known,
+    pub(super) agent: Option<AgentId>,
+    pub(super) time: Timestamp,
     /// The last change may have been git's, which brings in others' work or takes ours away.
-    needs_review: bool,
+    pub(super) needs_review: bool,
 }
 
 pub struct Overlaps {

@@ -14,7 +14,6 @@ use mflow_protocol::{
     Result, Verdict, limits,
 };
 use mflow_text::{Content, merge};
-use serde::{Deserialize, Serialize};
 
 use super::jobs::then;
 use super::write::Write;
@@ -26,11 +25,11 @@ use crate::store::{Author, File, Filter, Known, Saved, Store, is_fatal};
 use crate::trees::file_region;
 use crate::wording;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct PendingRepair {
-    intended: Known,
-    parties: Parties,
-    lease: LeaseId,
+#[derive(Clone, Debug)]
+pub(super) struct PendingRepair {
+    pub(super) intended: Known,
+    pub(super) parties: Parties,
+    pub(super) lease: LeaseId,
 }
 
 pub struct Repairs(Saved<File, PendingRepair>);
@@ -50,13 +49,12 @@ impl Repairs {
 }
 
 /// Whose lines went missing, and who wrote over them. `None` is an unknown writer.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Parties {
-    victims: BTreeSet<Option<AgentId>>,
+#[derive(Clone, Debug, Default)]
+pub(super) struct Parties {
+    pub(super) victims: BTreeSet<Option<AgentId>>,
     /// Whose the unsure ones among those lines may be.
-    #[serde(default)]
-    candidates: BTreeSet<AgentId>,
-    writer: Option<AgentId>,
+    pub(super) candidates: BTreeSet<AgentId>,
+    pub(super) writer: Option<AgentId>,
 }
 
 impl Parties {

@@ -12,7 +12,6 @@ use mflow_protocol::{
     Timestamp, limits,
 };
 use mflow_text::{Content, merge};
-use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::jobs::{Then, then};
@@ -30,31 +29,30 @@ pub struct Write {
     pub reversal: Reversal,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Plan {
-    author: Author,
-    steps: Vec<Step>,
+#[derive(Clone, Debug)]
+pub(super) struct Plan {
+    pub(super) author: Author,
+    pub(super) steps: Vec<Step>,
     /// The changes that it undoes or restores.
-    settles: Vec<ChangeId>,
-    notes: Vec<(AgentId, String)>,
+    pub(super) settles: Vec<ChangeId>,
+    pub(super) notes: Vec<(AgentId, String)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Step {
-    file: File,
-    before: Known,
-    after: Known,
-    old_mode: Option<u32>,
-    mode: Option<u32>,
-    #[serde(default)]
-    reversal: Reversal,
+#[derive(Clone, Debug)]
+pub(super) struct Step {
+    pub(super) file: File,
+    pub(super) before: Known,
+    pub(super) after: Known,
+    pub(super) old_mode: Option<u32>,
+    pub(super) mode: Option<u32>,
+    pub(super) reversal: Reversal,
 }
 
 /// A plan that was carried out, remembered in case its request is repeated.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Finished {
-    time: Timestamp,
-    changes: Vec<Change>,
+#[derive(Clone, Debug)]
+pub(super) struct Finished {
+    pub(super) time: Timestamp,
+    pub(super) changes: Vec<Change>,
 }
 
 /// How many files are written or journaled before others get their turn.

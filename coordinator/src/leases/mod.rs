@@ -1,5 +1,6 @@
 //! The leases that are held or awaited: the table's entries, each with a purpose and a deadline.
 
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -10,13 +11,12 @@ use std::time::Duration;
 use mflow_protocol::{
     AgentId, Ask, LeaseId, LeaseKind, LockFacts, Region, Result, Timestamp, Token, limits,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::calls::CallKey;
 use crate::store::{File, Saved, Store};
 use crate::table::{Decision, Table, TableEntry};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Lease {
     pub ask: Ask,
     /// Absent while it waits.
@@ -31,12 +31,10 @@ pub struct Lease {
     pub is_local: bool,
     pub waits: bool,
     /// The worktrees in which a commit hook may take changes out of the files while this is held.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hides_changes_in: Vec<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Purpose {
     Named,
     Call(CallKey),

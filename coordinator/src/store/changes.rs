@@ -1,30 +1,28 @@
 //! The journal's rows.
 
 use mflow_platform::sqlite::{json_at, to_json};
+use mflow_platform::stored::Codec;
 use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, Error, RepoPath, Result, Reversal, Timestamp,
 };
 use mflow_text::Content;
 use rusqlite::types::Value;
 use rusqlite::{Row, params, params_from_iter};
-use serde::{Deserialize, Serialize};
 
-use super::{File, Store, below, named_at, to_blob, version_at};
+use super::{File, Records, Store, below, named_at, to_blob, version_at};
 
 pub(super) const COLUMNS: &str = "id, time, path, kind, agent, call, tool, before, after, settled_by IS NOT NULL, \
     coalesce(candidates, '[]'), owner, mode_before, mode, head, reversal";
 pub(super) const KEPT: &str = "kind IN ('refused', 'buried')";
 
 /// Who made a change, and how.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Author {
     pub kind: ChangeKind,
     pub agent: Option<AgentId>,
     pub call: Option<String>,
     pub tool: Option<String>,
-    #[serde(default)]
     pub candidates: Vec<AgentId>,
-    #[serde(default)]
     pub owner: Option<AgentId>,
 }
 
@@ -175,7 +173,7 @@ pub(super) fn read_change(row: &Row<'_>) -> rusqlite::Result<Change> {
         mode_after: row.get(13)?,
         head: row.get(14)?,
         reversal: if row.get_ref(15)?.as_str_or_null()?.is_some() {
-            json_at(row, 15)?
+            Records::read_column(row, 15)?
         } else {
             Reversal::default()
         },
@@ -210,7 +208,7 @@ impl Store {
                 author.owner.as_ref().map(AgentId::as_str),
                 mode_before,
                 head,
-                (!reversal.is_empty()).then(|| to_json(&reversal)),
+                (!reversal.is_empty()).then(|| Records::write(&reversal)),
             ],
         )?;
         self.last_change = id;

@@ -1,12 +1,12 @@
 //! The last version seen of each file, and what each agent knows of it.
 
-use mflow_platform::sqlite::{json_at, to_json};
+use mflow_platform::stored::Codec;
 use mflow_protocol::{AgentId, ChangeId, Lines, RepoPath, Result, Timestamp, Version};
 use mflow_text::Content;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::{File, Store, below, named_at, to_blob, version_at};
+use super::{File, Records, Store, below, named_at, to_blob, version_at};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Head {
@@ -17,8 +17,7 @@ pub struct Head {
 }
 
 /// What one agent knows of one file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct View {
     /// The content that the agent has seen, plus its own edits.
     pub base: Option<Known>,
@@ -43,7 +42,7 @@ pub struct View {
 }
 
 /// Another checkout's change that the agent has been told of.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Warned {
     pub checkout: String,
     pub result: Known,
@@ -64,7 +63,7 @@ impl From<&Content> for Known {
 }
 
 /// The latest of a run of refusals.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Refusal {
     pub in_a_row: u32,
     /// The file then. Its diff was shown.
@@ -103,7 +102,7 @@ impl Store {
         let sql = "SELECT view FROM views WHERE agent = ?1 AND tree = ?2 AND path = ?3";
         let view =
             self.row(sql, params![agent.as_str(), file.tree, file.path.as_str()], |row| {
-                json_at(row, 0)
+                Records::read_column(row, 0)
             })?;
         Ok(view.unwrap_or_default())
     }
@@ -116,8 +115,14 @@ impl Store {
         now: Timestamp,
     ) -> Result<()> {
         let base = to_blob(view.base.and_then(|base| base.version));
-        let values =
-            params![agent.as_str(), file.tree, file.path.as_str(), base, now.0, to_json(view)];
+        let values = params![
+            agent.as_str(),
+            file.tree,
+            file.path.as_str(),
+            base,
+            now.0,
+            Records::write(view)
+        ];
         self.write("INSERT OR REPLACE INTO views VALUES (?1, ?2, ?3, ?4, ?5, ?6)", values).map(drop)
     }
 

@@ -12,6 +12,7 @@ mod moves;
 mod prune;
 mod receipts;
 mod state;
+mod stored;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -22,7 +23,6 @@ use mflow_protocol::{ChangeId, Code, Error, EventId, Hash, RepoPath, Result, Ver
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, Params, Row};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use allowance::Allowance;
 pub use blobs::Packed;
@@ -30,6 +30,7 @@ pub use changes::{Author, Filter, Located, NewChange};
 pub use files::{Head, Known, Refusal, View, Warned};
 pub use prune::{Pruning, Retention};
 pub use state::Saved;
+pub use stored::Records;
 
 const FORMATS: Formats = Formats {
     name: "the store",
@@ -38,7 +39,7 @@ const FORMATS: Formats = Formats {
 };
 
 /// A file of one worktree.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct File {
     pub tree: u32,
     pub path: RepoPath,

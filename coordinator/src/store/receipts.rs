@@ -1,10 +1,10 @@
 //! One file's history: its changes, and which of them mflow's commits hold.
 
-use mflow_platform::sqlite::{json_at, to_json};
+use mflow_platform::stored::Codec;
 use mflow_protocol::{ChangeId, FileHistory, Receipt, Result};
 use rusqlite::params;
 
-use super::{File, Filter, Store};
+use super::{File, Filter, Records, Store};
 
 impl Store {
     /// With the latest `most` changes that came after `after`.
@@ -13,8 +13,9 @@ impl Store {
             self.changes(&Filter { limit: Some(most), ..Filter::applied(file, after) })?;
         changes.reverse();
         let sql = "SELECT receipt FROM receipts WHERE tree = ?1 AND path = ?2 ORDER BY id";
-        let receipts =
-            self.rows(sql, params![file.tree, file.path.as_str()], |row| json_at(row, 0))?;
+        let receipts = self.rows(sql, params![file.tree, file.path.as_str()], |row| {
+            Records::read_column(row, 0)
+        })?;
         Ok(FileHistory { path: file.path.clone(), changes, receipts })
     }
 
@@ -24,7 +25,7 @@ impl Store {
         let (tree, path) = (file.tree, file.path.as_str());
         self.write(
             "INSERT INTO receipts VALUES (NULL, ?1, ?2, ?3)",
-            params![tree, path, to_json(receipt)],
+            params![tree, path, Records::write(receipt)],
         )?;
         self.write(
             "DELETE FROM receipts WHERE id IN

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use mflow_platform::sqlite::{json_at, to_json};
+use mflow_platform::stored::{Codec, Stored};
 use mflow_protocol::Result;
 use rusqlite::params;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::Store;
+use super::{Records, Store};
 
 /// A map that remembers which of its keys have changed since it was saved.
 pub struct Saved<K, V> {
@@ -20,12 +18,14 @@ pub struct Saved<K, V> {
 
 impl<K, V> Saved<K, V>
 where
-    K: Ord + Clone + Serialize + DeserializeOwned,
-    V: Serialize + DeserializeOwned,
+    K: Ord + Clone + Stored<Records>,
+    V: Stored<Records>,
 {
     pub fn load(store: &Store, kind: &'static str) -> Result<Self> {
         let sql = "SELECT key, value FROM state WHERE kind = ?1";
-        let rows = store.rows(sql, [kind], |row| Ok((json_at(row, 0)?, json_at(row, 1)?)))?;
+        let rows = store.rows(sql, [kind], |row| {
+            Ok((Records::read_column(row, 0)?, Records::read_column(row, 1)?))
+        })?;
         Ok(Self { kind, map: rows.into_iter().collect(), changed: BTreeSet::new() })
     }
 
@@ -34,11 +34,11 @@ where
             match self.map.get(&key) {
                 Some(value) => store.write(
                     "INSERT OR REPLACE INTO state VALUES (?1, ?2, ?3)",
-                    params![self.kind, to_json(&key), to_json(value)],
+                    params![self.kind, Records::write(&key), Records::write(value)],
                 ),
                 None => store.write(
                     "DELETE FROM state WHERE kind = ?1 AND key = ?2",
-                    params![self.kind, to_json(&key)],
+                    params![self.kind, Records::write(&key)],
                 ),
             }?;
         }

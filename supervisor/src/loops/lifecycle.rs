@@ -7,7 +7,7 @@ use mflow_agent::budget::{Budget, Usage};
 use mflow_agent::new_id;
 use mflow_platform::os::Process;
 use mflow_protocol::{Code, Error, LoopEvent, Result, Root, Timestamp, limits, named, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Spec, Term, Trigger};
 
@@ -66,7 +66,7 @@ named! {
 }
 
 /// The run that is under way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Running {
     pub number: u64,
     pub session: String,
@@ -77,7 +77,7 @@ pub struct Running {
     pub signals: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Loop {
     pub id: String,
@@ -92,18 +92,18 @@ pub struct Loop {
     /// When its trigger fires next, and when that was worked out.
     pub scheduled: Option<(Timestamp, Timestamp)>,
     pub signals: Vec<String>,
-    signal_keys: VecDeque<String>,
+    pub(super) signal_keys: VecDeque<String>,
     pub running: Option<Running>,
     /// Runs that were begun, and those of them that count against `max_turns`.
     pub runs: u64,
     pub turns: u64,
-    failures: u32,
-    stalls: u32,
+    pub(super) failures: u32,
+    pub(super) stalls: u32,
     /// What the last run hands to the next.
     pub summary: String,
     pub usage: Usage,
     /// What it has used in the 24 hours from this time.
-    day: (Timestamp, Usage),
+    pub(super) day: (Timestamp, Usage),
     /// Activating it starts a service, and so does resuming it.
     pub is_served: bool,
     /// The hash of the environment that the supervisor is to run it with.

@@ -8,6 +8,7 @@ mod runner;
 pub mod service;
 mod spec;
 mod store;
+mod stored;
 mod templates;
 mod tool;
 mod trigger;

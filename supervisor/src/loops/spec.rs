@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use mflow_agent::budget::{Dollars, Limits, Span};
 use mflow_agent::permissions::Profile;
 use mflow_protocol::{Error, Result, limits, named};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Template, Trigger};
 use crate::session::Settings;
@@ -21,7 +21,7 @@ named! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     pub work: Work,

@@ -1,13 +1,13 @@
 //! Loops and their runs in the sessions' database.
 
-use mflow_platform::sqlite::to_json;
+use mflow_platform::stored::Codec;
 use mflow_protocol::{Code, Error, Result, Timestamp, limits, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Loop, Phase, RunResult};
-use crate::session::{Db, Store, Summary};
+use crate::session::{Db, Records, Store, Summary};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Run {
     pub number: u64,
     pub session: String,
@@ -35,18 +35,13 @@ impl Db<'_> {
     ) -> Result<Vec<Result<Loop>>> {
         self.rows(&format!("SELECT id, name, json FROM loops WHERE {condition}"), params, |row| {
             let (id, name): (String, String) = (row.get(0)?, row.get(1)?);
-            Ok(serde_json::from_str(row.get_ref(2)?.as_str().unwrap_or_default()).map_err(
-                |error| {
-                    Error::new(
-                        Code::Corrupt,
-                        format!(
-                            "the record of the loop {} is corrupt: {error}",
-                            text::one_line(&name)
-                        ),
-                    )
-                    .hint(format!("run `mflow loops delete {id}`, and draft it again"))
-                },
-            ))
+            Ok(Records::read(row.get_ref(2)?.as_str().unwrap_or_default()).map_err(|error| {
+                Error::new(
+                    Code::Corrupt,
+                    format!("the record of the loop {} is corrupt: {error}", text::one_line(&name)),
+                )
+                .hint(format!("run `mflow loops delete {id}`, and draft it again"))
+            }))
         })
     }
 
@@ -85,7 +80,7 @@ impl Db<'_> {
                 it.wake().map(|wake| wake.0),
                 scheduled,
                 session,
-                to_json(it),
+                Records::write(it),
             ),
         )
         .map(drop)

@@ -9,9 +9,9 @@ use jiff::tz::TimeZone;
 use mflow_agent::budget::Span;
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Error, Result, Timestamp, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
     /// At each `mflow loops tick`.

@@ -2,12 +2,12 @@
 
 use mflow_agent::new_id;
 use mflow_platform::os;
-use mflow_platform::sqlite::{json_at, to_json};
+use mflow_platform::stored::Codec;
 use mflow_protocol::{Code, Error, Result, Timestamp, named, text};
 use serde::{Deserialize, Serialize};
 
 use super::store::Db;
-use super::{Session, Store};
+use super::{Records, Session, Store};
 
 named! {
     pub enum Lasting("scope") {
@@ -25,7 +25,7 @@ pub enum Answer {
     Deny(Option<String>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Approval {
     pub id: String,
     pub session: String,
@@ -48,11 +48,13 @@ pub struct Grant {
 impl Db<'_> {
     fn save_approval(&self, approval: &Approval) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO approvals VALUES (?, ?, ?)";
-        self.run(sql, (&approval.id, &approval.session, to_json(approval))).map(drop)
+        self.run(sql, (&approval.id, &approval.session, Records::write(approval))).map(drop)
     }
 
     fn approvals(&self) -> Result<Vec<Approval>> {
-        self.rows("SELECT json FROM approvals ORDER BY json ->> 'time'", [], |row| json_at(row, 0))
+        self.rows("SELECT json FROM approvals ORDER BY json ->> 'time'", [], |row| {
+            Records::read_column(row, 0)
+        })
     }
 
     pub fn has_unanswered(&self, session: &str) -> Result<bool> {
@@ -150,7 +152,8 @@ impl Store {
     pub fn take_answer(&self, id: &str) -> Result<Option<Answer>> {
         let sql =
             "DELETE FROM approvals WHERE id = ? AND json ->> 'answer' IS NOT NULL RETURNING json";
-        let taken: Vec<Approval> = self.write(|db| db.rows(sql, [id], |row| json_at(row, 0)))?;
+        let taken: Vec<Approval> =
+            self.write(|db| db.rows(sql, [id], |row| Records::read_column(row, 0)))?;
         Ok(taken.into_iter().find_map(|approval| approval.answer))
     }
 

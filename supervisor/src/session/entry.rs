@@ -1,4 +1,4 @@
-//! What a session's log holds. This is a stored format.
+//! What a session's log holds, with the names that `--json` gives it.
 
 use mflow_agent::budget::Usage;
 use mflow_agent::conversation::{Ending, Event, Part};

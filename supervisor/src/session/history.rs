@@ -2,12 +2,12 @@
 
 use mflow_agent::budget::Usage;
 use mflow_platform::os;
-use mflow_platform::sqlite::json_at;
+use mflow_platform::stored::Codec;
 use mflow_protocol::{Error, Result, Timestamp};
 use serde::Serialize;
 
 use super::store::Db;
-use super::{Driver, Entry, Record, Session, Store};
+use super::{Driver, Entry, Record, Records, Session, Store};
 
 #[derive(Debug, Serialize)]
 pub struct Hit {
@@ -29,7 +29,7 @@ fn record(row: &rusqlite::Row<'_>) -> rusqlite::Result<Record> {
         position: row.get(0)?,
         session: row.get(1)?,
         time: Timestamp(row.get(2)?),
-        entry: json_at(row, 3)?,
+        entry: Records::read_column(row, 3)?,
     })
 }
 
@@ -75,11 +75,11 @@ impl Store {
         let sql = format!(
             "SELECT json FROM sessions WHERE id IN ({FAMILY}) AND agent != ?1 ORDER BY agent"
         );
-        self.read(|db| db.rows(&sql, [session.agent.as_str()], |row| json_at(row, 0)))
+        self.read(|db| db.rows(&sql, [session.agent.as_str()], |row| Records::read_column(row, 0)))
     }
 
     fn sessions(&self, sql: &str, params: impl rusqlite::Params) -> Result<Vec<Session>> {
-        let found = self.read(|db| db.rows(sql, params, |row| json_at(row, 0)))?;
+        let found = self.read(|db| db.rows(sql, params, |row| Records::read_column(row, 0)))?;
         found.into_iter().map(|session| self.checked(session)).collect()
     }
 

@@ -6,6 +6,7 @@ mod entry;
 mod export;
 mod history;
 mod store;
+mod stored;
 mod summary;
 
 use mflow_agent::budget::{Limits, Usage};
@@ -24,6 +25,7 @@ pub use entry::{Entry, Record};
 pub use export::markdown;
 pub use history::Hit;
 pub use store::{Db, Store};
+pub use stored::Records;
 pub use summary::Summary;
 
 named! {
@@ -125,7 +127,7 @@ impl Settings {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Session {
     pub id: String,
@@ -155,7 +157,7 @@ pub struct Session {
 }
 
 /// The turn that is under way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
     pub runner: Process,

@@ -7,13 +7,14 @@ use mflow_agent::conversation::{Ending, Part};
 use mflow_client::open_lock;
 use mflow_client::worktree::StateDir;
 use mflow_platform::os;
-use mflow_platform::sqlite::{Formats, failure, json_at, to_json};
+use mflow_platform::sqlite::{Formats, failure};
+use mflow_platform::stored::Codec;
 use mflow_protocol::text::{self, headline};
 use mflow_protocol::{Code, Error, Result, Timestamp, limits};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row, TransactionBehavior};
 
-use super::{Entry, Record, Session, Settings, State, Turn};
+use super::{Entry, Record, Records, Session, Settings, State, Turn};
 use crate::runners::Runners;
 
 const FILE: &str = "sessions.sqlite";
@@ -195,7 +196,7 @@ impl Db<'_> {
             format!("ses_{}", name.trim().trim_start_matches("mflow:").trim_start_matches("ses_"))
                 .to_lowercase();
         let sql = "SELECT json FROM sessions WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2";
-        let mut found = self.rows(sql, [&start], |row| json_at(row, 0))?;
+        let mut found = self.rows(sql, [&start], |row| Records::read_column(row, 0))?;
         let problem = match found.pop() {
             Some(session) if found.is_empty() && start != "ses_" => return Ok(session),
             Some(_) => "more than one session starts with",
@@ -218,7 +219,7 @@ impl Db<'_> {
                 archived,
                 turn.is_some(),
                 updated.0,
-                to_json(session),
+                Records::write(session),
             ),
         )
         .map(drop)
@@ -241,7 +242,7 @@ impl Db<'_> {
         time: Timestamp,
     ) -> Result<Record> {
         let sql = "INSERT INTO entries (session, time, json) VALUES (?, ?, ?)";
-        self.run(sql, (&session.id, time.0, to_json(&entry)))?;
+        self.run(sql, (&session.id, time.0, Records::write(&entry)))?;
         let position = self.0.last_insert_rowid().cast_unsigned();
         if let Some(text) = entry.searchable() {
             self.run("INSERT INTO words (rowid, text) VALUES (?, ?)", (position, text))?;

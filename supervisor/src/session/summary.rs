@@ -7,13 +7,13 @@ use mflow_agent::budget::Usage;
 use mflow_agent::conversation::{Ending, Part};
 use mflow_protocol::time::format_duration;
 use mflow_protocol::{Result, Timestamp, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Entry, Session, State, Store};
 
 /// Subagents count too.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// The model's last words.
     pub text: String,

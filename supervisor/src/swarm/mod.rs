@@ -2,6 +2,7 @@
 
 mod plan;
 mod record;
+mod stored;
 mod task;
 
 use std::collections::HashSet;

@@ -47,7 +47,7 @@ struct Written {
     max_cost: Option<Dollars>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Prompt(String),

@@ -6,7 +6,7 @@ use mflow_agent::new_id;
 use mflow_platform::os::{self, Process};
 use mflow_protocol::text::some_of;
 use mflow_protocol::{Code, Error, Result, TaskEvent, Timestamp, limits, named};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Plan, Task};
 use crate::session::{Db, Store, Summary};
@@ -37,7 +37,7 @@ impl Outcome {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub id: String,
@@ -73,14 +73,19 @@ impl Report {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Stored {
-    id: String,
-    name: String,
-    tasks: usize,
-    runner: Option<Process>,
+#[derive(Clone)]
+pub(super) struct Unfinished {
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) tasks: usize,
+    pub(super) runner: Option<Process>,
     /// When it was first found not to be running.
-    idle_since: Option<Timestamp>,
+    pub(super) idle_since: Option<Timestamp>,
+}
+
+/// As much of a [`Report`] as a count needs.
+pub(super) struct Standing {
+    pub(super) state: Outcome,
 }
 
 /// How far an unfinished swarm has come.
@@ -94,12 +99,8 @@ pub struct Progress {
 
 impl Store {
     pub fn swarms(&self) -> Result<Vec<Progress>> {
-        #[derive(Deserialize)]
-        struct Standing {
-            state: Outcome,
-        }
         self.read(|db| {
-            let progress = |Stored { id, name, tasks, runner, .. }| {
+            let progress = |Unfinished { id, name, tasks, runner, .. }| {
                 let mut counts = BTreeMap::new();
                 for task in
                     db.documents::<Standing>(&id)?.into_iter().filter_map(|(_, task)| task.ok())
@@ -128,7 +129,7 @@ pub struct Record {
     /// Its last process died, and didn't end by itself.
     pub had_crashed: bool,
     key: String,
-    stored: Stored,
+    stored: Unfinished,
 }
 
 impl Record {
@@ -148,7 +149,7 @@ impl Record {
     ) -> Result<Self> {
         let runner = Some(store.runners.enlist()?);
         store.write(|db| {
-            let earlier: Option<Stored> = db.document(KIND, &key)?;
+            let earlier: Option<Unfinished> = db.document(KIND, &key)?;
             if let Some(runner) = earlier
                 .as_ref()
                 .and_then(|it| it.runner)
@@ -164,7 +165,7 @@ impl Record {
             let earlier = earlier.filter(|_| !is_fresh);
             let had_crashed = earlier.as_ref().is_some_and(|it| it.runner.is_some());
             let id = earlier.map_or_else(|| new_id("swm"), |it| it.id);
-            let stored = Stored { id: id.clone(), name, tasks, runner, idle_since: None };
+            let stored = Unfinished { id: id.clone(), name, tasks, runner, idle_since: None };
             db.put(KIND, &key, &stored)?;
             forget_given_up(store, db, os::now())?;
             Ok(Self { id, had_crashed, key: key.clone(), stored })
@@ -183,7 +184,8 @@ impl Record {
 
     /// A swarm that is complete is forgotten, so the same plan then runs anew.
     pub async fn close(&self, supervisor: &Supervisor, is_complete: bool) -> Result<()> {
-        let stored = Stored { runner: None, idle_since: Some(os::now()), ..self.stored.clone() };
+        let stored =
+            Unfinished { runner: None, idle_since: Some(os::now()), ..self.stored.clone() };
         let key = self.key.clone();
         let close = move |db: &Db<'_>| match is_complete {
             true => forget(db, &key, &stored),
@@ -193,17 +195,17 @@ impl Record {
     }
 }
 
-fn forget(db: &Db<'_>, key: &str, swarm: &Stored) -> Result<()> {
+fn forget(db: &Db<'_>, key: &str, swarm: &Unfinished) -> Result<()> {
     db.forget(KIND, Some(key)).and_then(|()| db.forget(&swarm.id, None))
 }
 
 /// Forgets the unfinished swarms that nobody has run for long. Their sessions and worktrees stay.
 fn forget_given_up(store: &Store, db: &Db<'_>, now: Timestamp) -> Result<()> {
-    for (key, swarm) in db.documents::<Stored>(KIND)? {
+    for (key, swarm) in db.documents::<Unfinished>(KIND)? {
         match swarm {
             Ok(swarm) if swarm.runner.is_some_and(|runner| store.runners.is_alive(runner)) => {}
-            Ok(swarm @ Stored { idle_since: None, .. }) => {
-                db.put(KIND, &key, &Stored { idle_since: Some(now), ..swarm })?
+            Ok(swarm @ Unfinished { idle_since: None, .. }) => {
+                db.put(KIND, &key, &Unfinished { idle_since: Some(now), ..swarm })?
             }
             Ok(swarm) if swarm.idle_since < Some(now - limits::UNFINISHED_SWARM) => {
                 forget(db, &key, &swarm)?
@@ -227,7 +229,7 @@ mod tests {
         state.create().unwrap();
         let store = Store::open(&state).unwrap();
         Record::take(&store, "running".into(), "running".into(), 1, false).unwrap();
-        let crashed = Stored {
+        let crashed = Unfinished {
             id: "swm".into(),
             name: "crashed".into(),
             tasks: 1,

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 
 use mflow_platform::git::{Committed, Git, Reader, listing};
 use mflow_protocol::{Error, RepoPath, Result, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::snapshot::Snapshot;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Leftovers {
     /// The commit that was checked.
     pub checked: String,
     /// Each file's mode and blob after the checks. A deleted file has none.
-    files: BTreeMap<RepoPath, Option<String>>,
+    pub(super) files: BTreeMap<RepoPath, Option<String>>,
 }
 
 impl Leftovers {

@@ -9,6 +9,7 @@ mod leftovers;
 mod rebase;
 mod snapshot;
 mod status;
+mod stored;
 mod submodules;
 mod trial;
 
@@ -22,7 +23,7 @@ use mflow_platform::files::{failed, resolve, shown};
 use mflow_platform::git::{Git, branch};
 use mflow_platform::os::Process;
 use mflow_protocol::{Code, Error, RepoPath, Result, Root, Timestamp, limits, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::session::Store;
 pub use create::Blueprint;
@@ -34,7 +35,7 @@ pub use status::Standing;
 
 const KIND: &str = "worktree";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Managed {
     pub name: String,
@@ -55,7 +56,7 @@ pub struct Managed {
 }
 
 /// How to put a worktree back if its landing fails, or its process dies.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 struct Underway {
     runner: Process,
     before: Snapshot,

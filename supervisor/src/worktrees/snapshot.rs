@@ -3,12 +3,12 @@
 use mflow_platform::files::failed;
 use mflow_platform::git::{Git, git_dir, listing};
 use mflow_protocol::{Code, Error, RepoPath, Result, text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tempfile::TempDir;
 
 use super::submodules;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Snapshot {
     pub head: String,
     /// The index's tree, unless it has conflicts.

@@ -7,6 +7,7 @@ mod control;
 mod git;
 mod post;
 mod step;
+mod stored;
 mod track;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,7 +15,6 @@ use std::time::Duration;
 
 use mflow_protocol::{Change, ChangeKind, LeaseId, LeaseKind, RepoPath, Result, Scope, Timestamp};
 use rand::RngExt;
-use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::host::Freshness;
@@ -25,7 +25,7 @@ use crate::trees::{MAIN, file_region, gate};
 use step::Urge;
 use track::Track;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Switch {
     seed: u64,
     is_paused: bool,

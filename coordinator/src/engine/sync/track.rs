@@ -2,17 +2,16 @@
 
 use mflow_protocol::{ChangeId, Timestamp};
 use mflow_text::{Content, merge};
-use serde::{Deserialize, Serialize};
 
 use crate::host::Found;
 use crate::room::{Clock, FileState, Latest, Stamp};
 use crate::store::Known;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Track {
     pub branch: String,
     /// The versions that the file has been built from, oldest first. Never empty.
-    stamps: Vec<Stamp>,
+    pub(super) stamps: Vec<Stamp>,
     /// The committed version that they build on.
     pub origin: Known,
     /// What git has put in the file, in place of the last of them.
