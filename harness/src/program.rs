@@ -27,9 +27,8 @@ pub fn run(harness: Harness, cwd: Option<PathBuf>, launcher: Launcher) -> u8 {
         claude_pid: env::var("CLAUDE_PID").ok().and_then(|pid| pid.parse().ok()),
         launcher,
     };
-    let payload = read_bounded(std::io::stdin().lock(), limits::PAYLOAD_BYTES);
-    let payload = payload.unwrap_or_else(|error| {
-        Err(Error::usage(format!("can't read the hook's payload: {error}")))
+    let payload = read_bounded(std::io::stdin().lock(), limits::PAYLOAD_BYTES, |error| {
+        Error::usage(format!("can't read the hook's payload: {error}"))
     });
     // Most harnesses run the tool if its hook crashes.
     let answer = payload.and_then(|payload| {

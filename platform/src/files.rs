@@ -25,10 +25,14 @@ pub fn failed(code: Code, verb: &str, path: &Path, error: &io::Error) -> Error {
 }
 
 /// All of `source`, unless it is over `limit`.
-pub fn read_bounded(source: impl Read, limit: limits::Limit) -> io::Result<Result<Vec<u8>>> {
+pub fn read_bounded(
+    source: impl Read,
+    limit: limits::Limit,
+    unreadable: impl FnOnce(io::Error) -> Error,
+) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(16 * 1024);
-    source.take(limit.most as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(limit.check(bytes.len()).map(|()| bytes))
+    source.take(limit.most as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    limit.check(bytes.len()).map(|()| bytes)
 }
 
 /// Resolves an absolute path as the OS would, also where its tail doesn't exist yet.

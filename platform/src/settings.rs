@@ -15,14 +15,11 @@ pub fn read_settings(path: &Path) -> Result<Option<String>> {
     let unreadable = |error: io::Error| failed(Code::Config, "read", path, &error);
     let bytes = match fs::File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        file => {
-            read_bounded(file.map_err(unreadable)?, limits::CONFIG_BYTES).map_err(unreadable)?
-        }
+        file => read_bounded(file.map_err(unreadable)?, limits::CONFIG_BYTES, unreadable),
     };
-    let bytes = bytes.map_err(|error| Error {
-        code: Code::Config,
-        message: format!("{} is {error}", shown(path)),
-        ..error
+    let bytes = bytes.map_err(|error| match error.code {
+        Code::Limit => Error::config(format!("{} is {error}", shown(path))).hint(error.hint),
+        _ => error,
     })?;
     let not_text = |_| {
         Error::new(Code::Config, format!("{} is not UTF-8 text", shown(path)))

@@ -244,19 +244,18 @@ pub fn dismiss(context: &Context, change: u64, out: &mut Output) -> Result<u8> {
 }
 
 pub fn apply_patch(context: &Context, file: Option<&Path>, out: &mut Output) -> Result<u8> {
-    let bytes = match file.filter(|file| *file != Path::new("-")) {
-        Some(file) => std::fs::File::open(context.cwd.join(file))
-            .and_then(|file| read_bounded(file, limits::PAYLOAD_BYTES)),
-        None if has_piped_input() => read_bounded(std::io::stdin().lock(), limits::PAYLOAD_BYTES),
+    let unreadable =
+        |error| failed(Code::Usage, "read", file.unwrap_or(Path::new("stdin")), &error);
+    let source: Box<dyn std::io::Read> = match file.filter(|file| *file != Path::new("-")) {
+        Some(file) => Box::new(std::fs::File::open(context.cwd.join(file)).map_err(unreadable)?),
+        None if has_piped_input() => Box::new(std::io::stdin().lock()),
         None => {
             return Err(
                 Error::usage("no patch was given").hint("name a file, or pipe the patch in")
             );
         }
     };
-    let bytes = bytes.map_err(|error| {
-        failed(Code::Usage, "read", file.unwrap_or(Path::new("stdin")), &error)
-    })??;
+    let bytes = read_bounded(source, limits::PAYLOAD_BYTES, unreadable)?;
     let files = place_patch(&text::encode(&bytes), &context.worktree, &context.cwd)?;
     rewrite(context, "edit.applied", Rewrite::Patch(files), out)
 }

@@ -10,7 +10,7 @@ use mflow_protocol::{Code, Place, Request, Result, Root, Unsure};
 
 use crate::turns::{Live, Setback, Supervisor, to_the_end};
 use crate::worktrees::Worktrees;
-use crate::worktrees::landing::{Landing, land};
+use crate::worktrees::landing::{Landing, Tried, land};
 
 pub struct Assignment<'a> {
     pub scope: Vec<Place>,
@@ -32,12 +32,12 @@ impl Live {
                 Some(name) => {
                     // The agent is idle while a check runs, so what changes then is not its work.
                     let (is_for_agent, unsure) = (retries > 0, Some(Unsure::Leave));
-                    land(
-                        self,
-                        &Landing { name, message, checks, is_for_agent, unsure, is_by_hand: false },
-                    )
-                    .await?
-                    .err()
+                    let landing =
+                        Landing { name, message, checks, is_for_agent, unsure, is_by_hand: false };
+                    match land(self, &landing).await? {
+                        Tried::Done(_) => None,
+                        Tried::SetBack(setback) => Some(setback),
+                    }
                 }
                 None => self.check(checks).await?,
             };

@@ -24,6 +24,7 @@ pub async fn respond(turn: &AgentTurn, registry: &Registry) -> Result<()> {
     turn.catch_up(&mut conversation)?;
     registry.run_all(turn, &conversation.open_calls()).await?;
     loop {
+        turn.workspace.check_present()?;
         turn.catch_up(&mut conversation)?;
         let can_shrink = conversation.messages.len() > 1;
         if can_shrink && conversation.tokens > model.context() * 4 / 5 {

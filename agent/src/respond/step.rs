@@ -33,7 +33,7 @@ pub async fn step(turn: &AgentTurn, mut prompt: Prompt<'_>, is_shown: bool) -> R
     loop {
         attempt += 1;
         let span = tracing::info_span!("request", model = prompt.model.id(), attempt);
-        let (why, pause) = match stream(turn, &prompt, is_shown).instrument(span.clone()).await? {
+        let (why, pause) = match stream(turn, &prompt, is_shown).instrument(span.clone()).await {
             Ok(reply) => {
                 tracing::debug!(parent: &span, tokens = reply.usage.tokens(), "replied");
                 turn.budget.charge(&reply.usage);
@@ -77,11 +77,7 @@ pub async fn step(turn: &AgentTurn, mut prompt: Prompt<'_>, is_shown: bool) -> R
     }
 }
 
-async fn stream(
-    turn: &AgentTurn,
-    prompt: &Prompt<'_>,
-    is_shown: bool,
-) -> Result<Result<Reply, Failure>> {
+async fn stream(turn: &AgentTurn, prompt: &Prompt<'_>, is_shown: bool) -> Result<Reply, Failure> {
     let (mut text, mut reasoning) = (String::new(), String::new());
     let secrets = &turn.workspace.secrets;
     let mut on_delta = |delta: Delta<'_>| match delta {
@@ -97,10 +93,9 @@ async fn stream(
         }
     };
     let replied =
-        turn.workspace.stop.unless_stopped(turn.provider.reply(prompt, &mut on_delta)).await?;
-    if replied.is_ok() {
-        turn.host.show(Delta::Reasoning(&reasoning));
-        turn.host.show(Delta::Text(&text));
-    }
-    Ok(replied)
+        turn.workspace.stop.unless_stopped(turn.provider.reply(prompt, &mut on_delta)).await;
+    let reply = replied.map_err(Failure::Lasting)??;
+    turn.host.show(Delta::Reasoning(&reasoning));
+    turn.host.show(Delta::Text(&text));
+    Ok(reply)
 }

@@ -78,6 +78,15 @@ impl Workspace {
         permissions::readable(&self.worktree, &self.folder, name)
     }
 
+    /// With its worktree gone, an agent could only spend its budget and report work that it didn't do.
+    pub(crate) fn check_present(&self) -> Result<()> {
+        if self.worktree.top.is_dir() {
+            return Ok(());
+        }
+        let cause = format!("the worktree {} is gone", self.worktree.root());
+        Err(Error::unavailable(cause).hint("make it again, then resume with `mflow session send`"))
+    }
+
     pub fn writable(&self, name: &Path) -> Result<Place> {
         permissions::writable(&self.worktree, &self.folder, name)
     }

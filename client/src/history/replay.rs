@@ -108,7 +108,7 @@ impl<'a, T: Target> Replay<'a, T> {
                     (earlier.from, earlier.modes[0], earlier.versions[0]);
                 (turn.steps, conflict) = ([earlier.steps, turn.steps].concat(), Some(first));
             }
-            if let Err(path) = self.apply(&turn)?
+            if let Some(path) = self.apply(&turn)?
                 && !turn.steps.iter().all(|step| step.is_layout)
             {
                 let conflict = conflict.unwrap_or(Conflict { step: turn.steps[0].clone(), path });
@@ -178,14 +178,14 @@ impl<'a, T: Target> Replay<'a, T> {
         made.find(|it| it.version() == version).cloned().map_or_else(|| (self.load)(version), Ok)
     }
 
-    /// The inner error is the file that has a conflict.
-    fn apply(&mut self, turn: &Turn<'a>) -> Result<Result<(), RepoPath>> {
+    /// Returns the file that has a conflict, if one does.
+    fn apply(&mut self, turn: &Turn<'a>) -> Result<Option<RepoPath>> {
         let (mut from, mut to) = (turn.from, turn.to);
         if from == to && turn.versions[0].is_some() {
             from = self.locate(from, turn.steps[0].change.id)?;
             // As in git, a deletion doesn't follow a file that someone has renamed.
             if from != to && turn.versions[1].is_none() {
-                return Ok(Err(from.clone()));
+                return Ok(Some(from.clone()));
             }
             to = from;
         }
@@ -195,11 +195,11 @@ impl<'a, T: Target> Replay<'a, T> {
         let ours = match is_taken {
             // It may have been moved already.
             true if !source.exists() => self.state(to)?,
-            true => return Ok(Err(to.clone())),
+            true => return Ok(Some(to.clone())),
             false => source,
         };
         let Some(form) = self.target.merge(to, &base, &ours.form, &theirs)? else {
-            return Ok(Err(from.clone()));
+            return Ok(Some(from.clone()));
         };
         let [was, is] = turn.modes.map(is_executable);
         let mode = match ours.exists() {
@@ -213,6 +213,6 @@ impl<'a, T: Target> Replay<'a, T> {
             let path = if from == to { to } else { &step.change.path };
             self.applied.entry(path.clone()).or_default().push(step);
         }
-        Ok(Ok(()))
+        Ok(None)
     }
 }

@@ -108,8 +108,7 @@ pub fn run(context: &Context, command: SessionCommand, out: &mut Output) -> Resu
         }
         SessionCommand::Cancel(Named { id }) => {
             let session = control.cancel(&id)?;
-            still_busy(&session)
-                .map_or_else(|| Ok(shown(session.state.event().name(), &session, state, out)), Err)
+            Ok(shown(session.state.event().name(), &session, state, out))
         }
         SessionCommand::Events { session, follow, since } => {
             let id = store.session(&session.id)?.id;

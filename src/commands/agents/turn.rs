@@ -63,9 +63,8 @@ pub fn checked_setup(session: &Session, asked: Settings) -> Result<Setup> {
 fn read_prompt(words: &[String]) -> Result<String> {
     let expand = |word: &String| match word.as_str() {
         "-" => {
-            let input = read_bounded(std::io::stdin().lock(), limits::PROMPT_BYTES);
-            let input =
-                input.map_err(|error| Error::usage(format!("can't read stdin: {error}")))??;
+            let unreadable = |error| Error::usage(format!("can't read stdin: {error}"));
+            let input = read_bounded(std::io::stdin().lock(), limits::PROMPT_BYTES, unreadable)?;
             Ok(format!(
                 "\n\n{}\n\n",
                 String::from_utf8_lossy(&input).trim_start_matches('\u{FEFF}')

@@ -9,7 +9,7 @@ use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Request, Result};
 use mflow_supervisor::session::{Session, Settings};
 use mflow_supervisor::turns::{Opening, Setup};
-use mflow_supervisor::worktrees::landing::{Landing, land};
+use mflow_supervisor::worktrees::landing::{Landing, Tried, land};
 use mflow_supervisor::worktrees::{Discarded, Managed, Standing, Worktrees};
 use serde_json::json;
 
@@ -242,7 +242,10 @@ fn run_landing(
     let opening = Opening::Now { is_new: true, prompt: None, may_ask: false };
     let terms = supervisor.terms(Arc::new(Transcript::live(out.is_json)));
     let turn = supervisor.run_turn(session, setup, opening, terms, |live| async move {
-        land(&live, landing).await?.map_err(|setback| setback.error)
+        match land(&live, landing).await? {
+            Tried::Done(landed) => Ok(landed),
+            Tried::SetBack(setback) => Err(setback.error),
+        }
     });
     let landed = supervisor.block_on(turn)??.outcome?;
     Ok(out.result("worktree.landed", &landed, || match landed.files.len() {

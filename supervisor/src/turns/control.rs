@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use mflow_client::worktree::Worktree;
 use mflow_client::{Client, Launcher};
 use mflow_harness::Environment;
+use mflow_platform::os;
 use mflow_protocol::{
-    Change, ChangeId, Error, EventId, Happening, Request, Result, Selection, SessionEvent, limits,
+    Change, ChangeId, Code, Error, EventId, Happening, Request, Result, Selection, SessionEvent,
+    limits,
 };
 
 use super::{Follower, Setup};
@@ -57,7 +59,20 @@ impl Control {
 
     /// Returns once the session's processes are gone and its leases are free.
     pub fn cancel(&self, name: &str) -> Result<Session> {
-        self.follow(&self.ask_to_cancel(name)?.id, None, Some(limits::PATIENCE), |_| {})
+        let id = self.ask_to_cancel(name)?.id;
+        let session = self.follow(&id, None, Some(limits::PATIENCE), |_| {})?;
+        let Some(runner) = session.turn.as_ref().filter(|it| it.is_cancelling).map(|it| it.runner)
+        else {
+            return Ok(session);
+        };
+        let how = match os::is_running(runner) {
+            true => format!("end it with `kill -9 {}`", runner.pid),
+            false => "end it in the container that it runs in".to_owned(),
+        };
+        let cause =
+            format!("{id} is still {}: the process that runs it doesn't stop", session.state);
+        Err(Error::new(Code::Timeout, cause)
+            .hint(format!("{how}; `mflow session send` then resumes each of its sessions")))
     }
 
     pub fn ask_to_cancel(&self, name: &str) -> Result<Session> {

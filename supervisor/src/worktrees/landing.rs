@@ -16,9 +16,10 @@ use serde::Serialize;
 use super::leftovers::Leftovers;
 use super::rebase::{Rebased, rebase};
 use super::snapshot::Snapshot;
+pub use super::trial::Tried;
 use super::trial::{Prepared, TrialRules};
 use super::{Managed, Saved, Worktrees, submodules};
-use crate::turns::{Live, Setback, to_the_end};
+use crate::turns::{Live, to_the_end};
 
 pub struct Landing<'a> {
     pub name: &'a str,
@@ -41,7 +42,7 @@ pub struct Landed {
 }
 
 /// Runs as `live`, whose folder is the worktree.
-pub async fn land(live: &Arc<Live>, landing: &Landing<'_>) -> Result<Result<Landed, Setback>> {
+pub async fn land(live: &Arc<Live>, landing: &Landing<'_>) -> Result<Tried<Landed>> {
     let worktrees = live.supervisor.worktrees()?;
     let managed = worktrees.managed(&live.setup.folder, landing.name)?;
     // Whoever lands before it may need what it has claimed.
@@ -57,7 +58,7 @@ async fn in_turn(
     live: &Arc<Live>,
     worktrees: &Worktrees,
     landing: &Landing<'_>,
-) -> Result<Result<Landed, Setback>> {
+) -> Result<Tried<Landed>> {
     /// Only a commit that doesn't go through the queue can move the target meanwhile.
     const ATTEMPTS: usize = 5;
     let Landing { name, message, is_for_agent, mut unsure, is_by_hand, .. } = *landing;
@@ -72,17 +73,22 @@ async fn in_turn(
             is_by_hand,
         };
         let prepared = match worktrees.change(name, move |all, it| all.prepare(it, &terms)).await? {
-            Ok(prepared) => prepared,
-            Err(setback) => return Ok(Err(setback)),
+            Tried::Done(prepared) => prepared,
+            Tried::SetBack(setback) => return Ok(Tried::SetBack(setback)),
         };
         tell_of_saved(live, prepared.saved.as_ref()).await?;
         // What is to land was settled when the landing began.
         unsure = Some(Unsure::Leave);
         let moved = match live.check(landing.checks).await {
-            Ok(None) => move_target(live, worktrees, name, &prepared).await.map(Ok),
-            failed => failed.map(|setback| setback.map_or(Ok(false), Err)),
+            Ok(None) => move_target(live, worktrees, name, &prepared).await.map(Tried::Done),
+            Ok(Some(setback)) => Ok(Tried::SetBack(setback)),
+            Err(error) => Err(error),
         };
-        let stays = matches!(moved, Ok(Ok(true))) || (is_for_agent && matches!(moved, Ok(Err(_))));
+        let stays = match moved {
+            Ok(Tried::Done(has_moved)) => has_moved,
+            Ok(Tried::SetBack(_)) => is_for_agent,
+            Err(_) => false,
+        };
         let checked = is_checked.then(|| prepared.commit.clone());
         let (saved, target) = worktrees
             .change(name, move |all, it| {
@@ -94,9 +100,9 @@ async fn in_turn(
             .await?;
         tell_of_saved(live, saved.as_ref()).await?;
         match moved? {
-            Err(setback) => return Ok(Err(setback)),
-            Ok(false) => {}
-            Ok(true) => {
+            Tried::SetBack(setback) => return Ok(Tried::SetBack(setback)),
+            Tried::Done(false) => {}
+            Tried::Done(true) => {
                 let paths = prepared
                     .files
                     .iter()
@@ -106,7 +112,11 @@ async fn in_turn(
                 let (agent, session) = (live.session.agent.clone(), live.session.id.clone());
                 let facts = WorktreeFacts { agent, paths, session, name: name.to_owned() };
                 live.supervisor.post(Happening::Worktree(WorktreeEvent::Landed, facts));
-                return Ok(Ok(Landed { commit: prepared.commit, target, files: prepared.files }));
+                return Ok(Tried::Done(Landed {
+                    commit: prepared.commit,
+                    target,
+                    files: prepared.files,
+                }));
             }
         }
     }

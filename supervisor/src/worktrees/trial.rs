@@ -31,12 +31,18 @@ pub struct Prepared {
     pub saved: Option<Saved>,
 }
 
+/// How a step of a landing went, if nothing was in its way that its agent couldn't mend.
+pub enum Tried<T> {
+    Done(T),
+    SetBack(Setback),
+}
+
 impl Worktrees {
     pub(super) fn prepare(
         &self,
         managed: &mut Managed,
         terms: &TrialRules,
-    ) -> Result<Result<Prepared, Setback>> {
+    ) -> Result<Tried<Prepared>> {
         let TrialRules { is_for_agent, is_checked, .. } = *terms;
         self.recover(managed)?;
         let (git, onto, name) =
@@ -50,7 +56,7 @@ impl Worktrees {
                 .hint("choose another with --onto"));
         }
         if let Some(setback) = managed.unresolved() {
-            return Ok(Err(setback));
+            return Ok(Tried::SetBack(setback));
         }
         submodules::prepare_landing(&managed.top(), self.here.main())?;
         let (before, left) = managed.work_to_land(&git, terms)?;
@@ -66,7 +72,7 @@ impl Worktrees {
         let (commit, conflicts) = match rebase(&git, &before.commit, &onto)? {
             Rebased::Commit(commit) => (commit, Vec::new()),
             Rebased::Conflict { paths, .. } if !is_for_agent => {
-                return Ok(Err(conflict(managed, &paths)));
+                return Ok(Tried::SetBack(conflict(managed, &paths)));
             }
             Rebased::Conflict { tree, paths } => {
                 self.save_work(managed, Some(&before))?;
@@ -99,11 +105,11 @@ impl Worktrees {
         };
         let saved = move_there().or_else(|error| self.conclude(managed, false).and(Err(error)))?;
         if conflicts.is_empty() {
-            return Ok(Ok(Prepared { onto, commit, files, saved }));
+            return Ok(Tried::Done(Prepared { onto, commit, files, saved }));
         }
         git.run(["reset", "--quiet", &onto])?;
         managed.conflicted = conflicts;
-        self.conclude(managed, true).map(|_| Err(conflict(managed, &managed.conflicted)))
+        self.conclude(managed, true).map(|_| Tried::SetBack(conflict(managed, &managed.conflicted)))
     }
 
     /// Saves all that is uncommitted, then puts these files back as HEAD has them.

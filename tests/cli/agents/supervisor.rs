@@ -1,6 +1,7 @@
 //! The process that runs sessions: it stays responsive, and says what it does.
 
 use mflow_testkit::model::Reply;
+use mflow_testkit::{Signal, signal};
 use serde_json::json;
 
 use super::{Builtin, assert_has, endless_command, studio};
@@ -63,4 +64,33 @@ fn a_supervisor_whose_socket_was_deleted_takes_the_next_turn_and_keeps_the_runni
     studio.mflow(&format!("session wait {quick}")).ok();
     assert_eq!(studio.session(&slow)["state"], "running");
     studio.mflow(&format!("session cancel {slow}")).ok();
+}
+
+#[test]
+fn cancel_names_a_supervisor_that_hangs_and_ending_that_frees_the_session() {
+    let studio = studio(&[]);
+    let (command, started) = endless_command(&studio);
+    studio.model.rule("slow", move |_| Reply::call("shell", json!({ "command": command })));
+    let (slow, _) = (studio.start("SCRIPT:slow", "--mode auto"), started());
+    let record: serde_json::Value =
+        serde_json::from_str(&studio.repo.read(".git/mflow/supervisor.pid")).unwrap();
+    let pid = u32::try_from(record["pid"].as_u64().unwrap()).unwrap();
+    signal(pid, Signal::STOP);
+    let cancelled = studio.mflow(&format!("session cancel {slow}"));
+    signal(pid, Signal::KILL);
+    cancelled.exits(1).says(&format!("kill -9 {pid}"));
+    mflow_testkit::await_exit(pid);
+    assert_ne!(studio.session(&slow)["state"], "running");
+}
+
+#[test]
+fn a_turn_whose_worktree_is_deleted_fails_and_says_so() {
+    let studio = studio(&[]);
+    studio.repo.sh("git worktree add -q ../side").ok();
+    let side = studio.repo.outside("side");
+    studio.model.rule("main", move |_| match std::fs::remove_dir_all(&side) {
+        Ok(()) => Reply::call("write", json!({ "path": "new.txt", "content": "new" })),
+        Err(_) => Reply::Text("done".into()),
+    });
+    studio.mflow("-C ../side run SCRIPT:main --mode auto").exits(5).says("side is gone");
 }
