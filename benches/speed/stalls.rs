@@ -45,7 +45,7 @@ fn add_branch(repo: &Scratch, files: usize) {
     repo.sh("git checkout -q main").ok();
 }
 
-const CASES: [(&str, Case); 7] = [
+const CASES: [(&str, Case); 9] = [
     ("a script regenerates an agent's 9 MB table", |repo| {
         repo.agent("author").write("table.csv", &table(1)).passed();
         std::fs::write(repo.outside("table.csv"), table(2)).unwrap();
@@ -79,6 +79,16 @@ const CASES: [(&str, Case); 7] = [
     ("an agent's `rm -rf` of 20,000 files", |repo| {
         add_files(repo, 20_000);
         Box::new(|repo| drop(repo.agent("author").bash("rm -rf many").passed()))
+    }),
+    ("an agent's change to 9,000 files is undone", |repo| {
+        add_files(repo, 9000);
+        repo.agent("author").bash("sed -i '1s/$/ new/' many/*/*.rs").passed();
+        script("mflow undo --agent claude:author")
+    }),
+    ("a busy file of 1 MB gets the journal pruned", |_| {
+        script(
+            "for n in $(seq 500); do head -c 1000000 /dev/urandom > busy.db; mflow log --last 1; done",
+        )
     }),
 ];
 

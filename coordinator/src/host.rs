@@ -35,6 +35,8 @@ pub enum News {
     Unwatched(Root),
     /// Changes may have been missed, in these files or in any that the journal knows.
     Scanned(Root, Scan, Vec<RepoPath>),
+    /// More had happened by then than one answer holds. [`Host::more_news`] has the rest.
+    More,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -218,6 +220,11 @@ pub trait Host {
     fn watch(&mut self, _root: &Root) {}
 
     fn news(&mut self, _freshness: Freshness) -> Vec<News> {
+        Vec::new()
+    }
+
+    /// Goes on with the oldest answer that ended in [`News::More`].
+    fn more_news(&mut self) -> Vec<News> {
         Vec::new()
     }
 

@@ -177,6 +177,8 @@ pub struct Selection {
     pub kept: bool,
     /// Only what is older, for paging.
     pub before: Option<ChangeId>,
+    /// If the journal is slow to catch up, what it has so far will do.
+    pub so_far: bool,
 }
 
 impl Selection {
@@ -195,6 +197,7 @@ impl Selection {
             turn: false,
             kept: false,
             before: None,
+            so_far: false,
         }
     }
 }

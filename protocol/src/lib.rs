@@ -45,7 +45,7 @@ pub use path::{Key, RepoPath, Root, SETTINGS};
 pub use refusal::{
     Authors, Excerpt, NextStep, Objection, Refusal, StaleFile, UnmergedChange, Verdict,
 };
-pub use request::{FromReply, Greeting, Reply, Request, Rewrite, Side, SyncCommand};
+pub use request::{FromReply, Greeting, Reply, Request, Rewrite, Side, SyncCommand, Wanted};
 pub use scope::{Place, Scope, Shape};
 pub use status::{
     AgentInfo, HarnessActivity, Overlap, PeerInfo, RoomState, RoomStatus, Status, SyncStatus,

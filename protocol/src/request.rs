@@ -136,8 +136,8 @@ pub enum Request {
         with_earlier: bool,
         caller: Option<AgentId>,
     },
-    /// The bytes of a version, if the journal has them.
-    Content(#[serde(with = "hex_version")] Version),
+    /// The bytes of the first of these, and of as many more as fit in a few MiB.
+    Contents(Vec<Wanted>),
     /// Says whose changes are. With no agent, the caller's.
     Assign {
         caller: Caller,
@@ -164,6 +164,9 @@ pub enum Request {
         rewrite: Rewrite,
     },
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted(#[serde(with = "hex_version")] pub Version);
 
 impl Request {
     /// How long it may wait for a lease.
@@ -246,7 +249,8 @@ pub enum Reply {
     Text(String),
     Blame(Vec<BlameLine>),
     Selected(Selected),
-    Content(Option<String>),
+    /// `None` for a version whose bytes the journal lacks.
+    Contents(Vec<Option<String>>),
     Applied(Applied),
     Overlaps(Vec<Overlap>),
 }
@@ -285,7 +289,7 @@ replies! {
     Text(String),
     Blame(Vec<BlameLine>),
     Selected(Selected),
-    Content(Option<String>),
+    Contents(Vec<Option<String>>),
     Applied(Applied),
     Overlaps(Vec<Overlap>),
 }

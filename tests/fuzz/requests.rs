@@ -83,7 +83,7 @@ fn valid(name: &str, id: LeaseId) -> Vec<Request> {
         Request::Select { selection: some, with_earlier: true, caller: Some(agent.id.clone()) },
         Request::Assign { caller: caller.clone(), changes: vec![change], agent: Some(name.into()) },
         Request::Select { selection: one, with_earlier: false, caller: None },
-        Request::Content(version),
+        Request::Contents(vec![mflow_protocol::Wanted(version)]),
         Request::Committed { root: root(), receipts: vec![(file.path.clone(), receipt)] },
         Request::HooksRan { root: root(), agent: agent.id.clone(), paths: vec![file.path.clone()] },
         Request::Show(change),

@@ -181,7 +181,8 @@ impl World {
     }
 
     fn marks_in(&self, version: Version) -> BTreeSet<String> {
-        let text: Option<String> = self.repo.client().ask(&Request::Content(version)).unwrap();
+        let wanted = Request::Contents(vec![mflow_protocol::Wanted(version)]);
+        let text = self.repo.client().ask::<Vec<Option<String>>>(&wanted).unwrap().remove(0);
         marks(&text.unwrap_or_default())
     }
 

@@ -154,8 +154,11 @@ impl Client {
         together: bool,
     ) -> Result<(Pick, Selected)> {
         let selection = choice.selection.clone();
-        let selected =
+        let selected: Selected =
             self.ask(&Request::Select { selection, with_earlier: true, caller: None })?;
+        let latest = selected.files.iter().filter_map(|file| file.changes.last());
+        let uncommitted = latest.filter(|change| change.head.as_deref() == commit);
+        toolkit.versions.read_ahead(uncommitted.map(|change| change.after))?;
         let load = &|version| toolkit.versions.load(version);
         let git = toolkit.git.as_mut().expect("a commit is made in a repository");
         Ok((Picker { choice, selected: &selected, commit, together, load }.pick(git)?, selected))

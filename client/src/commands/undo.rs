@@ -6,9 +6,8 @@ use std::time::Duration;
 use mflow_platform::files::changed_at;
 use mflow_platform::git::{Git, Reader, git_dir};
 use mflow_protocol::{
-    AgentId, Applied, Caller, Change, ChangeId, ChangeKind, Code, Error, LeaseId, LeaseKind,
-    LockRequest, Place, RepoPath, Request, Result, Revert, Rewrite, Selected, Selection, Shape,
-    limits, text,
+    AgentId, Applied, Caller, Change, ChangeKind, Code, Error, LeaseId, LeaseKind, LockRequest,
+    Place, RepoPath, Request, Result, Revert, Rewrite, Selected, Selection, Shape, limits, text,
 };
 
 use super::choice::{in_the_way, numbers, paths_of};
@@ -164,6 +163,9 @@ impl Client {
         let with_earlier = !selection.is_by_position() && !selection.turn;
         let selected: Selected = self.ask(&Request::Select { selection, with_earlier, caller })?;
         let mut toolkit = self.toolkit()?;
+        let latest = selected.files.iter().filter_map(|file| file.changes.last());
+        let latest = latest.filter(|change| selected.changes.contains(&change.id));
+        toolkit.versions.read_ahead(latest.flat_map(|change| [change.before, change.after]))?;
         let load = &|version| toolkit.versions.load(version);
         let chosen = Chosen::find(choice, &selected, toolkit.git.as_mut(), load)?;
         if chosen.steps.is_empty() {
@@ -228,10 +230,7 @@ impl Client {
     fn not_covered(&mut self, chosen: &Chosen, selected: &Selected) -> Result<Vec<String>> {
         let undone: BTreeSet<_> = chosen.steps.iter().map(|step| step.change.id).collect();
         // This is only for a note, so it isn't worth a long wait for changes that are not journaled yet.
-        let so_far = Selection {
-            before: Some(ChangeId(i64::MAX as u64)),
-            ..Selection::all(self.worktree.root())
-        };
+        let so_far = Selection { so_far: true, ..Selection::all(self.worktree.root()) };
         let mut later: Vec<Change> = match selected.agents.is_empty() {
             true => Vec::new(),
             false => self.ask(&Request::Log(so_far))?,

@@ -42,7 +42,10 @@ impl Engine {
 
     /// Whether the journal may be about to get changes that the backlog doesn't list.
     fn has_unlisted_work(&self) -> bool {
-        self.host.is_scanning() || self.lanes.loose_ends > 0 || self.plans.are_under_way()
+        self.host.is_scanning()
+            || self.backlog.has_unread_news()
+            || self.lanes.loose_ends > 0
+            || self.plans.are_under_way()
     }
 
     pub(super) fn answer_caught_up(&mut self) -> Result<()> {
@@ -100,8 +103,8 @@ impl Engine {
         match request {
             _ if self.has_unlisted_work() => Ok(None),
             Request::Show(id) => Ok((*id <= self.store.last_change()).then(Vec::new)),
-            // Whoever names an end asks about the journal as it is.
-            Request::Log(selection) | Request::Diff(selection) if selection.before.is_some() => {
+            // A later page goes on from the journal as its first one found it.
+            Request::Log(it) | Request::Diff(it) if it.so_far || it.before.is_some() => {
                 Ok(Some(Vec::new()))
             }
             // These see to their own files.

@@ -247,8 +247,9 @@ impl Engine {
         let (tree, key) = (self.tree(root), CallKey { agent, id: format!("hooks-{}", self.now.0) });
         let files: Vec<_> = paths.into_iter().map(|path| File { tree, path }).collect();
         self.take_news(Freshness::Complete)?;
+        self.read_all_news()?;
         self.calls.add_command(key.clone(), Command::of_commit_hooks(tree, &files));
-        let clues = Clues { suspects: self.calls.suspects_now(), time: self.now };
+        let clues = Clues { suspects: self.calls.suspects_now().into(), time: self.now };
         for file in &files {
             self.backlog.report_with_suspect(file.clone(), clues.clone(), &key);
         }

@@ -1,6 +1,5 @@
 //! Puts a request's writes to the guard, and acts on its rulings.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use mflow_protocol::{
@@ -111,11 +110,7 @@ impl Engine {
             if check.has_lease && !engine.leases.has(check.id) {
                 return next(engine, Err(wording::lease_taken()));
             }
-            let changed: HashSet<_> = match engine.store.last_change() == position {
-                true => HashSet::new(),
-                false => engine.store.files_changed_since(position)?.into_iter().collect(),
-            };
-            match check.targets.iter().any(|(file, _)| changed.contains(file)) {
+            match engine.store.has_changed_since(position, check.targets.iter().map(|it| &it.0))? {
                 true => engine.start_check(check, next),
                 false => next(engine, rulings),
             }

@@ -1,6 +1,6 @@
 //! Serves the requests that read or rewrite the journal.
 
-use mflow_protocol::{Reply, Request, Result, Selection, Version, limits, text};
+use mflow_protocol::{Reply, Request, Result, Selection, Wanted, limits, text};
 
 use super::clients::Ticket;
 use super::jobs::then;
@@ -82,10 +82,19 @@ impl Engine {
         }
     }
 
-    pub(super) fn serve_content(&mut self, client: Client, version: Version) -> Result<()> {
+    pub(super) fn serve_contents(&mut self, client: Client, wanted: Vec<Wanted>) -> Result<()> {
         let ticket = self.clients.ticket(client);
         self.answer_from(ticket, move |it| {
-            Ok(Reply::Content(it.content(version)?.bytes().map(text::encode)))
+            let (mut texts, mut bytes) = (Vec::new(), 0);
+            for Wanted(version) in wanted.iter().take(limits::PAGE) {
+                let text = it.content(*version)?.bytes().map(text::encode);
+                bytes += text.as_ref().map_or(0, String::len);
+                texts.push(text);
+                if bytes > 2 * limits::QUICK_BYTES {
+                    break;
+                }
+            }
+            Ok(Reply::Contents(texts))
         })
     }
 

@@ -54,7 +54,9 @@ impl Lane {
     fn is_blocked(&self, backlog: &Backlog) -> bool {
         let is_busy =
             |file: &File| backlog.is_busy(backlog.next_to_examine(file).as_ref().unwrap_or(file));
-        self.files.front().is_some_and(is_busy)
+        // What is still unread may name more suspects for a file.
+        let awaits_news = self.urgency != Urgency::Needed && backlog.has_unread_news();
+        self.files.front().is_some_and(|file| awaits_news || is_busy(file))
     }
 
     fn deadline(&self) -> Option<Timestamp> {
@@ -127,6 +129,9 @@ impl Engine {
     /// Reads what has just been reported, if the background is busy with other work. A version that waited for
     /// its turn might be gone by then.
     pub(super) fn read_out_of_turn(&mut self) -> Result<()> {
+        if self.backlog.has_unread_news() {
+            return Ok(());
+        }
         let mut files: Vec<_> = self.backlog.newly_reported().take(WINDOW).cloned().collect();
         if files.is_empty() || !self.lanes.has(Urgency::Background) {
             return Ok(());
@@ -139,6 +144,9 @@ impl Engine {
 
     /// As many as are quick to read.
     fn read_reported(&mut self, files: &[File]) -> Result<()> {
+        if self.backlog.has_unread_news() {
+            return Ok(());
+        }
         let mut allowance = 16 * self.jobs.allowance();
         for file in files {
             let is_being_read =

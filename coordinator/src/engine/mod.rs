@@ -12,6 +12,7 @@ mod assign;
 mod begin;
 mod catch_up;
 mod clients;
+mod drafts;
 mod end;
 mod guard;
 mod history;
@@ -21,6 +22,7 @@ mod lanes;
 mod leases;
 mod locks;
 mod losses;
+mod news;
 mod notes;
 mod observe;
 mod overlaps;
@@ -188,8 +190,12 @@ impl Engine {
     /// Journals a little of what the watcher has reported, and says whether more can be done at once.
     pub fn work(&mut self, now: Timestamp) -> Result<bool> {
         self.now = now;
-        self.take_news(Freshness::Settled)?;
+        match self.backlog.has_unread_news() {
+            true => self.read_more_news()?,
+            false => drop(self.take_news(Freshness::Settled)?),
+        }
         self.go_on_with_a_plan()?;
+        self.delete_a_slice()?;
         self.work_off_backlog()?;
         self.read_out_of_turn()?;
         if !self.has_work() {
@@ -200,11 +206,15 @@ impl Engine {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.backlog.is_empty() || !self.lanes.is_empty() || self.plans.are_under_way()
+        !self.backlog.is_empty() || !self.lanes.is_empty() || self.has_slices_left()
     }
 
     pub fn can_work_now(&self) -> bool {
-        self.plans.are_under_way() || !self.lanes.ready(&self.backlog).is_empty()
+        self.has_slices_left() || !self.lanes.ready(&self.backlog).is_empty()
+    }
+
+    fn has_slices_left(&self) -> bool {
+        self.backlog.has_unread_news() || self.plans.are_under_way() || self.pruning.has_deletions()
     }
 
     /// Whether the coordinator could leave without anyone noticing.

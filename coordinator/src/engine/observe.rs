@@ -6,11 +6,11 @@
 use std::time::{Duration, Instant};
 
 use mflow_client::history::is_executable;
-use mflow_protocol::{AgentId, RepoPath, Result, Timestamp, limits};
+use mflow_protocol::{AgentId, Result, Timestamp, limits};
 
 use super::Engine;
 use crate::calls::{CallKey, Landing, Writers};
-use crate::host::{Found, Freshness, News};
+use crate::host::{Found, Freshness};
 use crate::journal::{self, Batch, Case, Clues, Finding, Transition};
 use crate::sources::Sources;
 use crate::store::{File, Head, is_fatal};
@@ -22,52 +22,6 @@ fn differs(head: Head, found: &Found) -> bool {
 }
 
 impl Engine {
-    pub(super) fn take_news(&mut self, freshness: Freshness) -> Result<Batch> {
-        self.take_news_as_of(freshness, self.now)
-    }
-
-    /// What it takes is journaled as having happened at `time`.
-    pub(super) fn take_news_as_of(
-        &mut self,
-        freshness: Freshness,
-        time: Timestamp,
-    ) -> Result<Batch> {
-        let (all, batch) = (self.host.news(freshness), self.backlog.start_batch());
-        if all.is_empty() {
-            return Ok(batch);
-        }
-        let clues = Clues { suspects: self.calls.suspects_now(), time };
-        for news in all {
-            match news {
-                News::Changed(root, path) => {
-                    let tree = self.tree(&root);
-                    self.backlog.report(File { tree, path }, clues.clone());
-                }
-                News::Gone(root, path) => {
-                    let folder = File { tree: self.tree(&root), path };
-                    for path in self.store.files_below(&folder)? {
-                        self.backlog.report(File { tree: folder.tree, path }, clues.clone());
-                    }
-                    // Of a whole worktree, only the files that the journal knows are worth a look.
-                    if !folder.path.is_root() {
-                        self.backlog.report_gone(folder, clues.clone());
-                    }
-                }
-                News::Unwatched(root) => {
-                    self.trees.note_unwatched(&root);
-                    self.tree(&root);
-                }
-                News::Scanned(root, scan, listed) => {
-                    let top = File { tree: self.tree(&root), path: RepoPath::default() };
-                    for path in self.store.files_below(&top)?.into_iter().chain(listed) {
-                        self.backlog.note_scanned(File { tree: top.tree, path }, scan);
-                    }
-                }
-            }
-        }
-        Ok(batch)
-    }
-
     /// Reads `file` and journals how it came to be so, while everyone waits. That is quick once a
     /// lane has been through it, and the only way where there is no request to park.
     pub(super) fn observe(&mut self, file: &File) -> Result<Found> {
@@ -126,8 +80,9 @@ impl Engine {
         if self.backlog.clues_to(file).is_none() {
             self.take_news(Freshness::Complete)?;
         }
+        self.read_all_news()?;
         Ok(self.backlog.clues_to(file).cloned().unwrap_or_else(|| Clues {
-            suspects: self.calls.suspects_at(changed_at),
+            suspects: self.calls.suspects_at(changed_at).into(),
             time: changed_at.unwrap_or(self.now).min(self.now),
         }))
     }
@@ -176,7 +131,7 @@ impl Engine {
         let (found, clues) = (sighting.found.clone(), sighting.clues.clone());
         let (closing, scan, knows_source) =
             (sighting.closing.clone(), sighting.scan, sighting.source.is_some());
-        let writers = self.calls.writers_of(file, clues.as_ref().map(|clues| &clues.suspects));
+        let writers = self.calls.writers_of(file, clues.as_ref().map(|clues| &*clues.suspects));
         let unreported_at =
             found.changed_at.filter(|_| clues.as_ref().is_some_and(|it| !it.are_reported()));
         Case {

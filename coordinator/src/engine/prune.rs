@@ -1,6 +1,6 @@
 //! Housekeeping: when the journal is pruned, and what must outlast that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use mflow_protocol::{AgentId, ChangeId, Code, Error, Result, Timestamp, limits};
@@ -8,15 +8,21 @@ use mflow_text::Content;
 
 use super::Engine;
 use crate::sources::Sources;
-use crate::store::{File, Pruning, Retention, Store, is_fatal};
+use crate::store::{Deletion, File, Pruner, Pruning, Retention, Store, is_fatal};
 use crate::trees::MAIN;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// A worker finds what is to go, a stage at a time, and the deciding thread deletes it in slices.
+enum Step {
+    Idle,
+    Finding,
+    Deleting(Box<Pruner>, VecDeque<Deletion>),
+}
+
 pub struct Schedule {
     retention: Retention,
-    /// A worker is finding out what must stay.
-    is_planning: bool,
+    step: Step,
     next_round: Timestamp,
     next_by_age: Timestamp,
     /// The store's size when it was last measured, and its count of kept bytes then.
@@ -30,12 +36,16 @@ impl Schedule {
         store.fit_log_to(retention)?;
         Ok(Self {
             retention,
-            is_planning: false,
+            step: Step::Idle,
             next_round: now,
             next_by_age: now,
             measured: (store.size()?, store.kept_bytes()),
             floor: 0,
         })
+    }
+
+    pub fn has_deletions(&self) -> bool {
+        matches!(self.step, Step::Deleting(..))
     }
 }
 
@@ -82,7 +92,7 @@ impl Engine {
         let has_grown =
             self.journal_size() > limit.high().max(self.pruning.floor + limit.bytes / 16);
         // Until a plan is through, no change refers to the versions that it has yet to write.
-        let must_wait = self.pruning.is_planning || self.plans.are_under_way();
+        let must_wait = !matches!(self.pruning.step, Step::Idle) || self.plans.are_under_way();
         if must_wait || (self.now < self.pruning.next_round && !has_grown) {
             return Ok(());
         }
@@ -99,7 +109,7 @@ impl Engine {
             self.forget_removed_worktrees()?;
         }
         if is_large || (is_due && self.store.has_changes_before(limit.too_old(self.now))?) {
-            return self.start_pruning(is_large);
+            return self.start_pruning();
         }
         self.measure(false)
     }
@@ -127,7 +137,7 @@ impl Engine {
         Ok(())
     }
 
-    fn start_pruning(&mut self, is_large: bool) -> Result<()> {
+    fn start_pruning(&mut self) -> Result<()> {
         let repairs = self.repairs.leases().filter_map(|id| Some(self.leases.get(id)?.since));
         let recent = self.calls.iter().map(|(_, open)| open.began).chain(repairs);
         let busy_since = recent
@@ -136,24 +146,54 @@ impl Engine {
         let live = self.agents.ids().map(|agent| self.store.family(agent.clone()));
         let live = live.collect::<Result<Vec<_>>>()?.concat();
         let (retention, now) = (self.pruning.retention, self.now);
-        let plan = move |sources: &mut Sources<'_>| {
+        self.find_deletions(move |sources| {
             let uncommitted = first_uncommitted(sources, &live)?;
-            Ok(Pruning { retention, now, busy_since, live: live.clone(), uncommitted })
+            Pruner::new(sources.store, Pruning { retention, now, busy_since, live, uncommitted })
+        });
+        Ok(())
+    }
+
+    fn find_deletions(
+        &mut self,
+        pruner: impl FnOnce(&mut Sources<'_>) -> Result<Pruner> + Send + 'static,
+    ) {
+        let find = move |sources: &mut Sources<'_>| {
+            let mut pruner = pruner(sources)?;
+            pruner.next_deletions(sources.store).map(|deletions| (pruner, deletions))
         };
-        let finish = move |engine: &mut Self, plan: Result<Pruning>| {
-            engine.pruning.is_planning = false;
-            match plan {
-                Ok(plan) => engine.store.prune(&plan)?,
-                Err(error) if is_fatal(&error) => return Err(error),
-                Err(error) => tracing::warn!(%error, "the journal is not pruned this time"),
+        self.pruning.step = Step::Finding;
+        self.start_job(10 * MINUTE, find, |engine, found| {
+            engine.pruning.step = Step::Idle;
+            match found {
+                Ok((pruner, deletions)) if deletions.is_empty() => engine.measure(pruner.was_large),
+                Ok((pruner, deletions)) => {
+                    engine.pruning.step = Step::Deleting(pruner.into(), deletions.into());
+                    Ok(())
+                }
+                Err(error) if is_fatal(&error) => Err(error),
+                Err(error) => {
+                    tracing::warn!(%error, "the journal is not pruned this time");
+                    engine.measure(engine.store.size()? > engine.pruning.retention.high())
+                }
             }
-            engine.measure(is_large)
-        };
-        match self.try_here(&plan) {
-            Some(plan) => return finish(self, plan),
-            None => self.start_job(10 * MINUTE, plan, finish),
+        });
+    }
+
+    pub(super) fn delete_a_slice(&mut self) -> Result<()> {
+        let Step::Deleting(_, deletions) = &mut self.pruning.step else { return Ok(()) };
+        let mut spent = 0;
+        while spent < 4 * limits::QUICK_BYTES
+            && let Some(deletion) = deletions.pop_front()
+        {
+            spent += deletion.cost();
+            self.store.delete(deletion)?;
         }
-        self.pruning.is_planning = true;
+        self.pruning.measured = (self.store.size()?, self.store.kept_bytes());
+        if deletions.is_empty()
+            && let Step::Deleting(pruner, _) = std::mem::replace(&mut self.pruning.step, Step::Idle)
+        {
+            self.find_deletions(|_| Ok(*pruner));
+        }
         Ok(())
     }
 }

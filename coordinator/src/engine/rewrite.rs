@@ -1,29 +1,28 @@
 //! Changes that the coordinator makes on request: a patch, an undo or a restore.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mflow_client::history::with_executable;
 use mflow_protocol::{
-    AgentId, Applied, Ask, Caller, Change, ChangeId, ChangeKind, Error, FilePatch, LeaseId,
-    LeaseKind, LockEvent, Reply, RepoPath, Result, Revert, Rewrite, limits,
+    AgentId, Applied, Ask, Caller, ChangeId, ChangeKind, Error, FilePatch, LeaseId, LeaseKind,
+    LockEvent, Reply, RepoPath, Result, Revert, Rewrite, limits,
 };
-use mflow_text::{Content, Matching, apply_hunks, apply_replacements, merge};
+use mflow_text::{Content, Matching, apply_hunks, apply_replacements};
 
 use super::clients::PendingWrite;
+use super::drafts::{self, Draft};
 use super::guard::Rulings;
 use super::jobs::then;
-use super::write::{Progress, Write, keeps_changing};
+use super::lanes::Findings;
+use super::write::{Progress, Write};
 use super::{Client, Engine, Parked};
 use crate::calls::CallKey;
 use crate::guard::Ruling;
-use crate::journal::{Transition, comeback, return_to_earlier};
 use crate::leases::{Lease, Purpose};
-use crate::store::{Author, File, Located};
+use crate::sources::Sources;
+use crate::store::{Author, File};
 use crate::trees::{file_region, gate};
 use crate::wording;
-
-const APPLY_PATCH: &str = "apply-patch";
 
 /// A request that waits for its lease.
 pub struct Rewriting {
@@ -32,15 +31,16 @@ pub struct Rewriting {
     work: Work,
 }
 
+#[derive(Clone)]
 enum Work {
     /// With no `tool`, it is from `mflow apply-patch`.
     Patch {
         tool: Option<String>,
-        patch: Vec<FilePatch>,
+        patch: Arc<[FilePatch]>,
     },
     Undo {
         tree: u32,
-        files: Vec<Revert>,
+        files: Arc<[Revert]>,
     },
     Restore {
         change: ChangeId,
@@ -48,18 +48,22 @@ enum Work {
     },
 }
 
-/// The files as they will be, while a rewrite is worked out.
-#[derive(Default)]
-struct Draft {
-    writes: BTreeMap<File, Write>,
-    settles: Vec<ChangeId>,
-    /// Whose work a restore brings back.
-    owner: Option<AgentId>,
+impl Rewriting {
+    fn key(&self, id: LeaseId) -> CallKey {
+        CallKey { agent: self.agent.clone(), id: format!("mflow-{:x}", id.0) }
+    }
 }
 
-impl Draft {
-    fn of(&mut self, file: &File) -> &mut Write {
-        self.writes.get_mut(file).expect("the guard rules on every file of a patch")
+impl Work {
+    /// The kind of its changes, and its tool.
+    fn in_journal(&self) -> (ChangeKind, &str) {
+        match self {
+            Self::Patch { tool, .. } => {
+                (ChangeKind::Edit, tool.as_deref().unwrap_or("apply-patch"))
+            }
+            Self::Undo { .. } => (ChangeKind::Undo, "undo"),
+            Self::Restore { .. } => (ChangeKind::Restore, "restore"),
+        }
     }
 }
 
@@ -93,7 +97,7 @@ impl Engine {
             Rewrite::Undo { root, files } => {
                 let tree = self.tree(&root);
                 let paths = files.iter().map(|it| File { tree, path: it.path.clone() }).collect();
-                (Work::Undo { tree, files }, paths)
+                (Work::Undo { tree, files: files.into() }, paths)
             }
             Rewrite::Dismiss(change) => {
                 let dismissed = self.dismiss(change);
@@ -133,54 +137,76 @@ impl Engine {
 
     fn plan_patch(&mut self, tool: Option<String>, patch: Vec<FilePatch>) -> (Work, Vec<File>) {
         let files = patch.iter().flat_map(FilePatch::paths).map(|place| self.file(place)).collect();
-        (Work::Patch { tool, patch }, files)
+        (Work::Patch { tool, patch: patch.into() }, files)
     }
 
     pub(super) fn rewrite_granted(&mut self, id: LeaseId, rewriting: Arc<Rewriting>) -> Result<()> {
-        let Work::Patch { patch, .. } = &rewriting.work else {
-            let files = rewriting.files.clone();
-            return self.once_journaled(
-                files,
-                None,
-                then(move |engine, _| engine.finish_rewrite(id, &rewriting, None)),
-            );
-        };
-        let targets = patch
-            .iter()
-            .flat_map(FilePatch::intents)
-            .map(|(place, intent)| (self.file(place), intent))
-            .collect();
-        self.check(
-            id,
-            rewriting.agent.clone(),
-            targets,
-            Vec::new(),
-            then(move |engine, rulings: Result<Rulings>| {
-                let rulings = match rulings {
-                    Ok(rulings) => rulings,
-                    Err(error) => return engine.finish_pending_write(id, Err(error)),
-                };
-                // It is this write that would drop a change made since the guard looked.
-                for ruling in &rulings.files {
-                    if engine.observe(&ruling.file)?.content != ruling.current {
-                        return engine.rewrite_granted(id, rewriting);
-                    }
+        match rewriting.work.clone() {
+            Work::Patch { patch, .. } => self.check_patch(id, rewriting, patch),
+            Work::Undo { tree, files } => {
+                self.draft(id, rewriting, move |it, found| drafts::undo(it, found, tree, &files))
+            }
+            Work::Restore { change, force } => self
+                .draft(id, rewriting, move |it, found| drafts::restore(it, found, change, force)),
+        }
+    }
+
+    fn draft(
+        &mut self,
+        id: LeaseId,
+        rewriting: Arc<Rewriting>,
+        work: impl Fn(&mut Sources<'_>, &Findings) -> Result<Draft> + Send + 'static,
+    ) -> Result<()> {
+        let files = rewriting.files.clone();
+        let draft = then(move |engine, found: Findings| {
+            let position = engine.store.last_change();
+            engine.consult(
+                move |sources| work(sources, &found),
+                move |engine, draft| match engine
+                    .store
+                    .has_changed_since(position, &rewriting.files)?
+                {
+                    true => engine.rewrite_granted(id, rewriting),
+                    false => engine.finish_rewrite(id, &rewriting, draft),
+                },
+            )
+        });
+        self.once_journaled(files, None, draft)
+    }
+
+    fn check_patch(
+        &mut self,
+        id: LeaseId,
+        rewriting: Arc<Rewriting>,
+        patch: Arc<[FilePatch]>,
+    ) -> Result<()> {
+        let intents = patch.iter().flat_map(FilePatch::intents);
+        let targets = intents.map(|(place, intent)| (self.file(place), intent)).collect();
+        let agent = rewriting.agent.clone();
+        let draft = then(move |engine, rulings: Result<Rulings>| {
+            let rulings = match rulings {
+                Ok(rulings) => rulings,
+                Err(error) => return engine.finish_pending_write(id, Err(error)),
+            };
+            // It is this write that would drop a change made since the guard looked.
+            for ruling in &rulings.files {
+                if engine.observe(&ruling.file)?.content != ruling.current {
+                    return engine.rewrite_granted(id, rewriting);
                 }
-                engine.finish_rewrite(id, &rewriting, Some(rulings))
-            }),
-        )
+            }
+            let draft = engine.draft_patch(id, &rewriting, &patch, rulings);
+            engine.finish_rewrite(id, &rewriting, draft)
+        });
+        self.check(id, agent, targets, Vec::new(), draft)
     }
 
     fn finish_rewrite(
         &mut self,
         id: LeaseId,
         rewriting: &Rewriting,
-        rulings: Option<Rulings>,
+        draft: Result<Draft>,
     ) -> Result<()> {
-        let planned = match self.leases.has(id) {
-            true => self.plan_rewrite(id, rewriting, rulings),
-            false => Err(wording::lease_taken()),
-        };
+        let planned = draft.and_then(|draft| self.plan_rewrite(id, rewriting, draft));
         let (progress, mut notes) = match planned {
             Ok(planned) => planned,
             Err(error) => return self.answer_rewrite(id, Err(error)),
@@ -201,61 +227,48 @@ impl Engine {
         self.clients.answer_waiters(id, applied.map(Reply::Applied))
     }
 
-    /// A patch comes with the guard's rulings. Returns the guard's notes too.
+    /// Also returns the draft's notes.
     fn plan_rewrite(
         &mut self,
         id: LeaseId,
         rewriting: &Rewriting,
-        rulings: Option<Rulings>,
+        draft: Draft,
     ) -> Result<(Progress, Vec<String>)> {
-        let key = CallKey { agent: rewriting.agent.clone(), id: format!("mflow-{:x}", id.0) };
-        let (mut draft, mut notes) = (Draft::default(), Vec::new());
-        let (kind, tool) = match &rewriting.work {
-            Work::Patch { tool, patch } => {
-                if let Some(rulings) = rulings {
-                    notes = self.draft_patch(&key, tool.as_deref(), patch, rulings, &mut draft)?;
-                }
-                (ChangeKind::Edit, tool.as_deref().unwrap_or(APPLY_PATCH))
-            }
-            Work::Undo { tree, files } => {
-                files
-                    .iter()
-                    .try_for_each(|file| self.draft_undo(*tree, file.clone(), &mut draft))?;
-                (ChangeKind::Undo, "undo")
-            }
-            Work::Restore { change, force } => {
-                self.draft_restore(*change, *force, &mut draft)?;
-                (ChangeKind::Restore, "restore")
-            }
-        };
-        let writes = draft
-            .writes
-            .into_values()
-            .filter(|write| write.before != write.after || write.mode.is_some());
+        if !self.leases.has(id) {
+            return Err(wording::lease_taken());
+        }
+        let (key, (kind, tool)) = (rewriting.key(id), rewriting.work.in_journal());
         let author = Author {
             owner: draft.owner,
-            ..Author::new(kind, Some(key.agent.clone())).in_call(&key.id, tool)
+            ..Author::new(kind, Some(key.agent)).in_call(&key.id, tool)
         };
-        Ok((self.plan(id, author, writes.collect(), draft.settles, Vec::new())?, notes))
+        let writes = draft.writes.into_values();
+        let writes = writes.filter(|write| write.before != write.after || write.mode.is_some());
+        let mut progress = self.plan(id, author, writes.collect(), draft.settles, Vec::new())?;
+        // A patch's files have only just been looked at.
+        progress.reads_again = kind != ChangeKind::Edit;
+        Ok((progress, draft.notes))
     }
 
-    /// Returns the guard's notes for a caller that has no hooks to hear them through.
     fn draft_patch(
         &mut self,
-        key: &CallKey,
-        tool: Option<&str>,
+        id: LeaseId,
+        rewriting: &Rewriting,
         patch: &[FilePatch],
         mut rulings: Rulings,
-        draft: &mut Draft,
-    ) -> Result<Vec<String>> {
-        let objections = self.record_refusals(key, tool.unwrap_or(APPLY_PATCH), &mut rulings)?;
+    ) -> Result<Draft> {
+        let (key, (_, tool), mut draft) =
+            (rewriting.key(id), rewriting.work.in_journal(), Draft::default());
+        let objections = self.record_refusals(&key, tool, &mut rulings)?;
         if !objections.is_empty() {
             self.follow_rulings(&key.agent, rulings, true)?;
             let next =
                 "if a file has changed, base the patch on the current text, with `*** Update File`";
             // To a tool's model, the guard has said what to do next.
-            let hint =
-                tool.map_or_else(|| format!("nothing was written; {next}"), |_| String::new());
+            let hint = match rewriting.work {
+                Work::Patch { tool: Some(_), .. } => String::new(),
+                _ => format!("nothing was written; {next}"),
+            };
             return Err(Error::refused(mflow_client::wording::objections(&objections)).hint(hint));
         }
         for Ruling { file, current, is_special, .. } in &rulings.files {
@@ -267,8 +280,8 @@ impl Engine {
                 .writes
                 .insert(file.clone(), Write::new(file.clone(), current.clone(), current.clone()));
         }
-        patch.iter().try_for_each(|file| self.draft_file(file, draft))?;
-        self.follow_rulings(&key.agent, rulings, false)
+        patch.iter().try_for_each(|file| self.draft_file(file, &mut draft))?;
+        Ok(Draft { notes: self.follow_rulings(&key.agent, rulings, false)?, ..draft })
     }
 
     fn draft_file(&mut self, patch: &FilePatch, draft: &mut Draft) -> Result<()> {
@@ -336,64 +349,6 @@ impl Engine {
                 }
             }
         }
-        Ok(())
-    }
-
-    fn draft_undo(&mut self, tree: u32, revert: Revert, draft: &mut Draft) -> Result<()> {
-        let file = File { tree, path: revert.path };
-        let current = self.observe(&file)?.content;
-        let last = self.store.latest_change(&file)?;
-        let undone = revert
-            .changes
-            .iter()
-            .map(|id| Ok(self.store.located(*id)?.change))
-            .collect::<Result<Vec<_>>>()?;
-        if last.is_none_or(|last| last.id != revert.at) || undone.iter().any(|it| it.settled) {
-            return Err(keeps_changing(&file.path));
-        }
-        let after = match revert.content {
-            Some(content) => content.as_str().into(),
-            None => self.store.content(revert.version)?,
-        };
-        let reversal = undone.iter().map(Change::inverse).collect();
-        draft.writes.insert(
-            file.clone(),
-            Write { mode: revert.mode, reversal, ..Write::new(file, current, after) },
-        );
-        draft.settles.extend(revert.changes);
-        Ok(())
-    }
-
-    fn draft_restore(&mut self, id: ChangeId, force: bool, draft: &mut Draft) -> Result<()> {
-        const FORCE: &str =
-            "with --force it wins where they overlap, and `mflow undo` takes that back";
-        let Located { change, file, .. } = self.store.located(id)?;
-        let (before, after) =
-            (self.store.content(change.before)?, self.store.content(change.after)?);
-        let found = self.observe(&file)?;
-        let merged = merge(&before, &after, &found.content);
-        if !merged.conflicts.is_empty() && !force {
-            return Err(Error::refused(format!(
-                "change {id} overlaps what {} holds now",
-                file.path
-            ))
-            .hint(format!("`mflow show {id}` prints it; {FORCE}")));
-        }
-        let mode = change.mode_after.filter(|_| !found.content.exists() && merged.content.exists());
-        let step = Transition {
-            before: found.content,
-            after: merged.content,
-            modes: [found.mode, mode.or(found.mode)],
-        };
-        let history = self.store.history(&file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
-        let comeback = self.work_here(|it| comeback(it, &history, &step))?.map(Change::inverse);
-        let reversal = return_to_earlier(&history.changes, &step).or(comeback).unwrap_or_default();
-        draft.writes.insert(
-            file.clone(),
-            Write { mode, reversal, ..Write::new(file, step.before, step.after) },
-        );
-        draft.settles.extend((!change.kind.is_applied()).then_some(id));
-        draft.owner = change.worker().cloned();
         Ok(())
     }
 }

@@ -62,7 +62,7 @@ impl Engine {
                 }
                 Reply::Events(events)
             }
-            Request::Content(version) => return self.serve_content(client, version),
+            Request::Contents(wanted) => return self.serve_contents(client, wanted),
             Request::HooksRan { root, agent, paths } => {
                 return self.journal_commit_hooks(client, &root, agent, paths);
             }

@@ -67,13 +67,25 @@ pub struct Progress {
     written: usize,
     journaled: usize,
     changes: Vec<Change>,
-    /// Others have had their turn since its files were read.
+    /// Others have had their turn since its files were read, so each is read again before it is written.
+    pub reads_again: bool,
+    /// Its files count as busy, which keeps the lanes off them.
     has_paused: bool,
 }
 
 impl Progress {
     fn new(id: LeaseId, plan: Plan, writes: Option<Vec<Write>>) -> Self {
-        Self { id, plan, writes, written: 0, journaled: 0, changes: Vec::new(), has_paused: false }
+        let (reads_again, has_paused) = (false, false);
+        Self {
+            id,
+            plan,
+            writes,
+            written: 0,
+            journaled: 0,
+            changes: Vec::new(),
+            reads_again,
+            has_paused,
+        }
     }
 
     fn files_left(&self) -> impl Iterator<Item = &File> {
@@ -145,7 +157,7 @@ impl Engine {
         self.conclude(progress)
     }
 
-    /// Every file must have just been observed, under a lease.
+    /// Every file must have been journaled under a lease.
     pub(super) fn plan(
         &mut self,
         id: LeaseId,
@@ -216,6 +228,7 @@ impl Engine {
         let changes = match self.take_steps(&mut progress, SLICE) {
             Ok(true) => self.conclude(progress),
             Ok(false) => {
+                progress.reads_again = true;
                 if !std::mem::replace(&mut progress.has_paused, true) {
                     progress.files_left().for_each(|file| _ = self.backlog.start_job(file));
                 }
@@ -270,9 +283,9 @@ impl Engine {
 
     /// If that fails, the files before it are put back.
     fn write_next(&mut self, progress: &Progress, writes: &[Write]) -> Result<()> {
-        let Progress { id, plan, written, has_paused, .. } = progress;
+        let Progress { id, plan, written, reads_again, .. } = progress;
         let holds = |engine: &mut Self, file, content: &Content| {
-            !has_paused || engine.read(file).content == *content
+            !reads_again || engine.read(file).content == *content
         };
         let Write { file, before, after, .. } = &writes[*written];
         let result = match holds(self, file, before) {

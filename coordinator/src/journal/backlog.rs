@@ -4,6 +4,7 @@
 //! it is a [`Sighting`], until its changes are journaled. Sightings of one file go in order.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use mflow_protocol::{RepoPath, Timestamp};
 
@@ -18,7 +19,8 @@ pub struct Batch(u64);
 /// When a file changed, and who could have done it.
 #[derive(Clone)]
 pub struct Clues {
-    pub suspects: Suspects,
+    /// Shared, since one command can change many thousands of files.
+    pub suspects: Arc<Suspects>,
     pub time: Timestamp,
 }
 
@@ -56,6 +58,8 @@ pub struct Backlog {
     batch: Batch,
     last_report: Batch,
     handed_out: Batch,
+    /// For each answer that the watcher has yet to finish, oldest first.
+    pub unread_news: VecDeque<(Clues, Batch)>,
     reported: BTreeMap<File, Report>,
     /// Folders that went away, whose files git has yet to list.
     gone: BTreeMap<File, Report>,
@@ -71,7 +75,9 @@ pub struct Backlog {
 
 fn add(reports: &mut BTreeMap<File, Report>, file: File, new: &Report) {
     let merge = |earlier: &mut Report| {
-        earlier.clues.suspects.add(&new.clues.suspects);
+        if !Arc::ptr_eq(&earlier.clues.suspects, &new.clues.suspects) {
+            Arc::make_mut(&mut earlier.clues.suspects).add(&new.clues.suspects);
+        }
         earlier.clues.time = earlier.clues.time.max(new.clues.time);
         earlier.latest = new.latest;
     };
@@ -86,6 +92,11 @@ impl Backlog {
     /// Whether a command that has ended may still turn out to be an author.
     pub fn has_suspects(&self) -> bool {
         !(self.reported.is_empty() && self.gone.is_empty() && self.sighted.is_empty())
+            || self.has_unread_news()
+    }
+
+    pub fn has_unread_news(&self) -> bool {
+        !self.unread_news.is_empty()
     }
 
     /// Whether anything is left of `batch` and those before it, outside the worktrees in `except`.
@@ -108,9 +119,9 @@ impl Backlog {
         self.batch
     }
 
-    pub fn report(&mut self, file: File, clues: Clues) {
+    pub fn report(&mut self, file: File, clues: Clues, batch: Batch) {
         self.last_report = self.batch;
-        add(&mut self.reported, file, &Report { clues, batch: self.batch, latest: self.batch });
+        add(&mut self.reported, file, &Report { clues, batch, latest: self.batch });
     }
 
     /// Reports the file, with `key` as one of the commands that were running all along.
@@ -120,12 +131,13 @@ impl Backlog {
             batch: self.batch,
             latest: self.batch,
         });
-        report.clues.suspects.always.insert(key.clone());
-        report.clues.suspects.ever.insert(key.clone());
+        let suspects = Arc::make_mut(&mut report.clues.suspects);
+        suspects.always.insert(key.clone());
+        suspects.ever.insert(key.clone());
     }
 
-    pub fn report_gone(&mut self, folder: File, clues: Clues) {
-        add(&mut self.gone, folder, &Report { clues, batch: self.batch, latest: self.batch });
+    pub fn report_gone(&mut self, folder: File, clues: Clues, batch: Batch) {
+        add(&mut self.gone, folder, &Report { clues, batch, latest: self.batch });
     }
 
     pub fn gone_folders(&self) -> impl Iterator<Item = &File> {
@@ -314,7 +326,7 @@ mod tests {
         let key = |agent: &&str| CallKey { agent: agent.parse().unwrap(), id: "call".into() };
         let keys: BTreeSet<_> = agents.iter().map(key).collect();
         Clues {
-            suspects: Suspects { always: keys.clone(), ever: keys, are_late: false },
+            suspects: Suspects { always: keys.clone(), ever: keys, are_late: false }.into(),
             time: Timestamp(1),
         }
     }
@@ -322,9 +334,9 @@ mod tests {
     #[test]
     fn a_file_that_changes_twice_unseen_is_only_surely_from_a_command_that_ran_both_times() {
         let mut backlog = Backlog::default();
-        backlog.report(file("f"), during(&["a", "b"]));
-        backlog.report(file("f"), during(&["b", "c"]));
-        let Suspects { always, ever, .. } = &backlog.clues_to(&file("f")).unwrap().suspects;
+        backlog.report(file("f"), during(&["a", "b"]), backlog.batch());
+        backlog.report(file("f"), during(&["b", "c"]), backlog.batch());
+        let Suspects { always, ever, .. } = &*backlog.clues_to(&file("f")).unwrap().suspects;
         assert_eq!((always, ever.len()), (&during(&["b"]).suspects.always, 3));
     }
 
@@ -332,11 +344,11 @@ mod tests {
     fn a_batch_is_done_once_its_own_files_are_journaled_whatever_has_changed_since() {
         let mut backlog = Backlog::default();
         let first = backlog.start_batch();
-        backlog.report(file("f"), during(&[]));
+        backlog.report(file("f"), during(&[]), backlog.batch());
         let sighting = backlog.take(&file("f"), Content::ABSENT.into(), first);
         backlog.push(&file("f"), sighting);
         let second = backlog.start_batch();
-        backlog.report(file("f"), during(&[]));
+        backlog.report(file("f"), during(&[]), backlog.batch());
         assert!(backlog.has_any_up_to(first, &[]));
 
         backlog.pop(&file("f"));
@@ -346,7 +358,7 @@ mod tests {
     #[test]
     fn the_files_of_a_folder_that_went_away_have_its_clues_before_they_are_listed() {
         let mut backlog = Backlog::default();
-        backlog.report_gone(file("a/b"), during(&["mover"]));
+        backlog.report_gone(file("a/b"), during(&["mover"]), backlog.batch());
         assert!(
             backlog.clues_to(&file("a/b/c/d")).is_some()
                 && backlog.clues_to(&file("a/bc")).is_none()

@@ -134,14 +134,14 @@ impl Inbox {
     }
 
     /// The paths that changed, or only those that have come to rest, and whether events were lost.
-    pub fn take(&self, only_at_rest: bool) -> (Vec<(PathBuf, Pending)>, bool) {
+    pub fn take(&self, only_at_rest: bool) -> (BTreeMap<PathBuf, Pending>, bool) {
         let mut received = lock(&self.received.0);
         let now = Instant::now();
-        let is_due = |pending: &Pending| {
-            !only_at_rest || now - pending.last >= QUIET || now - pending.first >= BUSIEST
+        let is_due = |it: &Pending| now - it.last >= QUIET || now - it.first >= BUSIEST;
+        let due = match only_at_rest {
+            true => received.paths.extract_if(.., |_, it| is_due(it)).take(SLICE).collect(),
+            false => std::mem::take(&mut received.paths),
         };
-        let most = if only_at_rest { SLICE } else { usize::MAX };
-        let due = received.paths.extract_if(.., |_, pending| is_due(pending)).take(most).collect();
         if !received.paths.is_empty() {
             self.wake.notify_one();
         }

@@ -10,8 +10,8 @@ mod scan;
 mod tree;
 mod worktrees;
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::{BTreeSet, VecDeque, btree_map};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use mflow_platform::files;
@@ -22,7 +22,7 @@ use mflow_text::Content;
 use crate::host::{Files, Freshness, Host, News};
 pub use clock::Clock;
 pub use inbox::QUIET;
-use inbox::{Inbox, lock};
+use inbox::{Inbox, Pending, lock};
 use tree::Tree;
 pub use worktrees::{Shared, Worktrees};
 
@@ -30,6 +30,8 @@ pub struct Machine {
     shared: Shared,
     worktrees: Worktrees,
     inbox: Inbox,
+    /// What was taken from the inbox and not yet told, oldest first.
+    unread: VecDeque<btree_map::IntoIter<PathBuf, Pending>>,
     trees: Vec<Tree>,
     processes: Arc<Mutex<BTreeSet<Process>>>,
     on_exit: Arc<dyn Fn(Process) + Send + Sync>,
@@ -46,6 +48,7 @@ impl Machine {
             inbox: Inbox::new(scratch, Arc::clone(&shared.wake)),
             worktrees: Worktrees::new(shared.clone()),
             shared,
+            unread: VecDeque::new(),
             trees: Vec::new(),
             processes: Arc::default(),
             on_exit: Arc::new(on_exit),
@@ -114,18 +117,33 @@ impl Host for Machine {
         }
         let (paths, has_lost_events) = self.inbox.take(freshness == Freshness::Settled);
         let mut news = Vec::new();
-        for (path, pending) in &paths {
-            // One worktree may lie inside another.
-            let around = self.trees.iter_mut().filter(|tree| path.starts_with(&tree.top));
-            if let Some(tree) = around.max_by_key(|tree| tree.top.as_os_str().len()) {
-                tree.interpret(path, pending.may_be_folder, &mut news);
-            }
+        if !paths.is_empty() {
+            self.unread.push_back(paths.into_iter());
+            news = if self.unread.len() == 1 { self.more_news() } else { vec![News::More] };
         }
         for tree in &mut self.trees {
             if has_lost_events {
                 tree.events_were_lost();
             }
             news.extend(tree.poll_scan(freshness));
+        }
+        news
+    }
+
+    fn more_news(&mut self) -> Vec<News> {
+        const SLICE: usize = 512;
+        let Some(mut paths) = self.unread.pop_front() else { return Vec::new() };
+        let mut news = Vec::new();
+        for (path, pending) in paths.by_ref().take(SLICE) {
+            // One worktree may lie inside another.
+            let around = self.trees.iter_mut().filter(|tree| path.starts_with(&tree.top));
+            if let Some(tree) = around.max_by_key(|tree| tree.top.as_os_str().len()) {
+                tree.interpret(&path, pending.may_be_folder, &mut news);
+            }
+        }
+        if paths.len() > 0 {
+            self.unread.push_front(paths);
+            news.push(News::More);
         }
         news
     }

@@ -1,5 +1,7 @@
 //! The journal's rows.
 
+use std::collections::HashSet;
+
 use mflow_platform::sqlite::{json_at, to_json};
 use mflow_platform::stored::Codec;
 use mflow_protocol::{
@@ -289,9 +291,19 @@ impl Store {
         self.rows(&sql, params_from_iter(values), |row| named_at(row, 0))
     }
 
-    pub fn files_changed_since(&self, position: ChangeId) -> Result<Vec<File>> {
+    /// Whether a change was applied to any of `files` after `position`.
+    pub fn has_changed_since<'a>(
+        &self,
+        position: ChangeId,
+        files: impl IntoIterator<Item = &'a File>,
+    ) -> Result<bool> {
+        if position == self.last_change {
+            return Ok(false);
+        }
         let sql = format!("SELECT DISTINCT +tree, +path FROM changes WHERE id > ?1 AND NOT {KEPT}");
-        self.rows(&sql, [position.0], |row| Ok(File { tree: row.get(0)?, path: named_at(row, 1)? }))
+        let read = |row: &Row<'_>| Ok(File { tree: row.get(0)?, path: named_at(row, 1)? });
+        let changed: HashSet<_> = self.rows(&sql, [position.0], read)?.into_iter().collect();
+        Ok(files.into_iter().any(|file| changed.contains(file)))
     }
 
     /// Of those that were applied to the file.

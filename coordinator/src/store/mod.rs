@@ -6,11 +6,13 @@ mod allowance;
 mod blobs;
 mod changes;
 mod checkpoints;
+mod deletions;
 mod events;
 mod files;
 mod moves;
 mod prune;
 mod receipts;
+mod retention;
 mod state;
 mod stored;
 
@@ -27,8 +29,10 @@ use serde::de::DeserializeOwned;
 use allowance::Allowance;
 pub use blobs::Packed;
 pub use changes::{Author, Filter, Located, NewChange};
+pub use deletions::Deletion;
 pub use files::{Head, Known, Refusal, View, Warned};
-pub use prune::{Pruning, Retention};
+pub use prune::{Pruner, Pruning};
+pub use retention::Retention;
 pub use state::Saved;
 pub use stored::Records;
 

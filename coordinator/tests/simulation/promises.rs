@@ -53,7 +53,9 @@ fn no_wrong_author(world: &mut World) -> Result<(), String> {
     let Reply::Changes(changes) = world.ask(Request::Log(Selection::all(root()))) else { panic!() };
     let mut unplaced = world.ledger.written.clone();
     for change in changes.iter().rev() {
-        let Reply::Content(text) = world.ask(Request::Content(change.after)) else { panic!() };
+        let wanted = Request::Contents(vec![mflow_protocol::Wanted(change.after)]);
+        let Reply::Contents(mut texts) = world.ask(wanted) else { panic!() };
+        let text = texts.remove(0);
         for line in text.unwrap_or_default().split_inclusive('\n') {
             // An agent can read a line that is gone before the journal has it, and write it again.
             let has_read = |agent| world.ledger.seen.get(agent).is_some_and(|it| it.contains(line));

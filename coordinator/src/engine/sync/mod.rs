@@ -203,6 +203,7 @@ impl Engine {
         if lease.ask.kind != LeaseKind::Edit && self.leases.trees_with_hidden_changes().is_empty() {
             if lease.ask.regions.iter().any(|region| !matches!(region.scope, Scope::File(_))) {
                 self.take_news(Freshness::Complete)?;
+                self.read_all_news()?;
                 for file in self.capture(|file, _| file.tree == MAIN)? {
                     self.observe(&file)?;
                 }

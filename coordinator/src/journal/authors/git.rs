@@ -11,10 +11,9 @@ use mflow_text::{Content, merge};
 use super::carried::comeback;
 use super::{Inquiry, Origin};
 use crate::calls::{CallKey, Suspects};
-use crate::host::Found;
 use crate::journal::Transition;
 use crate::sources::AfterReset;
-use crate::store::{Author, File, is_fatal};
+use crate::store::{Author, is_fatal};
 
 /// Whether `entry` is what git makes of the file.
 fn is_entry(
@@ -114,24 +113,22 @@ impl Inquiry<'_, '_> {
     /// `returned` is what the change undoes, if it goes back to an earlier version.
     pub(super) fn by_git(
         &mut self,
-        file: &File,
         step: &Transition,
-        found: &Found,
         suspects: &Suspects,
         history: &FileHistory,
         returned: Option<&Reversal>,
     ) -> Result<Option<Origin>> {
+        let file = &self.case.file;
         let runs_git = |key: &&CallKey| {
             self.case.writers.commands.get(key).is_some_and(|it| it.checks_out && it.reaches(file))
         };
         let runners: Vec<_> = suspects.always.iter().filter(runs_git).cloned().collect();
-        let (reversal, is_stashed) =
-            match self.moved_by_git(file, step, found, &runners, history, returned) {
-                Ok(Some(moved)) => moved,
-                Err(error) if is_fatal(&error) => return Err(error),
-                // Where git can't be asked, the change is unsure.
-                _ => return Ok(None),
-            };
+        let (reversal, is_stashed) = match self.moved_by_git(step, &runners, history, returned) {
+            Ok(Some(moved)) => moved,
+            Err(error) if is_fatal(&error) => return Err(error),
+            // Where git can't be asked, the change is unsure.
+            _ => return Ok(None),
+        };
         let author = match &runners[..] {
             [key] => Author::new(ChangeKind::Git, Some(key.agent.clone()))
                 .in_call(&key.id, &self.case.writers.commands[key].tool),
@@ -143,15 +140,14 @@ impl Inquiry<'_, '_> {
     /// What git's change undoes or redoes, and whether that went into the stash.
     fn moved_by_git(
         &mut self,
-        file: &File,
         step: &Transition,
-        found: &Found,
         runners: &[CallKey],
         history: &FileHistory,
         returned: Option<&Reversal>,
     ) -> Result<Option<(Reversal, bool)>> {
         /// A deletion has no time of its own, and is noticed late.
         const NOTICED_WITHIN: Duration = Duration::from_secs(10);
+        let super::Case { file, found, .. } = self.case;
         let (files, root) = self.sources.files(file.tree);
         let activity = files.git_activity(root);
         let began = runners.iter().map(|key| self.case.writers.commands[key].began).min();

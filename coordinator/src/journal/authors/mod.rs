@@ -172,7 +172,7 @@ impl Inquiry<'_, '_> {
         let Some(Clues { suspects, time }) = clues else { return Ok(Finding::NeedsClues) };
         let history =
             self.sources.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
-        let mut origin = self.find_origin(file, &step, found, suspects, &history)?;
+        let mut origin = self.find_origin(&step, suspects, &history)?;
         if let Some(key) = &origin.contested
             && self.has_known_guesses(key)?
         {

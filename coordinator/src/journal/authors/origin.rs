@@ -11,7 +11,6 @@ use super::commands::may_guess;
 use super::ways::Fit;
 use super::{Inquiry, git};
 use crate::calls::{CallKey, Suspects};
-use crate::host::Found;
 use crate::journal::Transition;
 use crate::store::{Author, File};
 
@@ -68,12 +67,11 @@ pub fn hook_author(agent: &AgentId, call: &str) -> Author {
 impl Inquiry<'_, '_> {
     pub(super) fn find_origin(
         &mut self,
-        file: &File,
         step: &Transition,
-        found: &Found,
         suspects: &Suspects,
         history: &FileHistory,
     ) -> Result<Origin> {
+        let file = &self.case.file;
         let returned = return_to_earlier(&history.changes, step);
         let mut fitting = self.commands_that_fit(file, step, suspects)?;
         fitting.retain(|(_, fit)| *fit != Fit::Layout || returned.is_none());
@@ -88,9 +86,7 @@ impl Inquiry<'_, '_> {
             _ if let Some(key) = self.importer_of(file, step, suspects, history)? => {
                 return Ok(self.by_command(file, &key, Fit::Exact));
             }
-            _ if let Some(origin) =
-                self.by_git(file, step, found, suspects, history, returned.as_ref())? =>
-            {
+            _ if let Some(origin) = self.by_git(step, suspects, history, returned.as_ref())? => {
                 return Ok(origin);
             }
             Some((key, fit)) if may_guess(&self.case.writers.commands[&key], file, step) => {
