@@ -20,8 +20,6 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup update stable && cargo build --locked --profile dist
-      - if: runner.os == 'Linux'
-        run: cargo rustc --locked --profile dist --bin mflow-hook -- -C target-feature=+crt-static
       - run: .ci/package target/dist/mflow dist
       - name: Check that the tag names this version
         run: test "mflow ${GITHUB_REF_NAME#v}" = "$(target/dist/mflow --version)"

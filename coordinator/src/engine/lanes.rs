@@ -242,8 +242,7 @@ impl Engine {
         let is_awaited = matches!(urgency, Urgency::Wanted(_))
             || self.clients.has_any(|it| matches!(it, Parked::CatchUp(_)));
         // Until git has moved HEAD too, what it has written looks like anyone's edit.
-        let first =
-            self.backlog.changed().next().map(|(file, _)| file.tree).filter(|_| !is_awaited);
+        let first = self.backlog.first_changed_tree().filter(|_| !is_awaited);
         trees.extend(first.filter(|tree| {
             let locked = self.host.files().git_activity(self.trees.root(*tree)).locked_index_at;
             locked.is_some_and(|since| self.now.since(since) < CHECKOUT)

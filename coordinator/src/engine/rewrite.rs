@@ -76,7 +76,9 @@ impl Engine {
         mut inside: Vec<LeaseId>,
         rewrite: Rewrite,
     ) -> Result<()> {
-        if let Some(changes) = self.plans.result_of(id) {
+        if let Some(ids) = self.plans.result_of(id) {
+            let changes = ids.iter().map(|id| Ok(self.store.located(*id)?.change));
+            let changes = changes.collect::<Result<_>>()?;
             return self
                 .clients
                 .answer(client, Ok(Reply::Applied(Applied { changes, notes: Vec::new() })));

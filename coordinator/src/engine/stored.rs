@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mflow_platform::stored;
-use mflow_protocol::{AgentId, Change, ChangeId, LeaseId, Reversal, Timestamp};
+use mflow_protocol::{AgentId, ChangeId, LeaseId, Reversal, Timestamp};
 
 use super::overlaps::Origin;
 use super::repair::{Parties, PendingRepair};
@@ -28,7 +28,12 @@ stored! {
         #[serde(default)]
         reversal: Reversal,
     }
-    struct Finished { time: Timestamp, changes: Vec<Change> }
+    struct Finished {
+        time: Timestamp,
+        // Format 1 has whole changes instead, for requests that no client of today can repeat.
+        #[serde(default, rename = "ids")]
+        changes: Vec<ChangeId>,
+    }
     struct PendingRepair { intended: Known, parties: Parties, lease: LeaseId }
     struct Parties {
         victims: BTreeSet<Option<AgentId>>,

@@ -52,11 +52,13 @@ pub(super) struct Step {
 #[derive(Clone, Debug)]
 pub(super) struct Finished {
     pub(super) time: Timestamp,
-    pub(super) changes: Vec<Change>,
+    pub(super) changes: Vec<ChangeId>,
 }
 
-/// How many files are written or journaled before others get their turn.
+/// How many steps are taken before others get their turn.
 const SLICE: usize = 64;
+/// Writing a file counts as this many.
+const WRITE_STEPS: usize = 4;
 
 /// A plan that is being carried out.
 pub struct Progress {
@@ -127,8 +129,8 @@ impl Plans {
     }
 
     /// The changes that a plan made, if it was carried out a moment ago.
-    pub fn result_of(&self, id: LeaseId) -> Option<Vec<Change>> {
-        self.finished.get(&id).map(|finished| finished.changes.clone())
+    pub fn result_of(&self, id: LeaseId) -> Option<&[ChangeId]> {
+        self.finished.get(&id).map(|finished| &finished.changes[..])
     }
 
     /// For a plan that no request will repeat.
@@ -252,13 +254,23 @@ impl Engine {
 
     /// All files are written before the first is journaled. Says whether the plan is through.
     fn take_steps(&mut self, progress: &mut Progress, most: usize) -> Result<bool> {
-        let plan = &progress.plan;
-        for _ in 0..most {
-            let Some(step) = plan.steps.get(progress.journaled) else { break };
+        let mut taken = 0;
+        while taken < most {
+            taken += 1;
+            let plan = &progress.plan;
+            let Some(step) = plan.steps.get(progress.journaled) else {
+                let call = plan.author.call.clone().unwrap_or_default();
+                match progress.plan.settles.pop() {
+                    Some(change) => self.store.settle(change, &call)?,
+                    None => return Ok(true),
+                }
+                continue;
+            };
             let change = match &progress.writes {
                 Some(writes) if progress.written < writes.len() => {
                     self.write_next(progress, writes)?;
                     progress.written += 1;
+                    taken += WRITE_STEPS - 1;
                     continue;
                 }
                 Some(writes) => {
@@ -274,7 +286,7 @@ impl Engine {
             progress.changes.extend(change);
             progress.journaled += 1;
         }
-        Ok(progress.journaled == plan.steps.len())
+        Ok(false)
     }
 
     fn is_journaled_as(&mut self, file: &File, content: &Content) -> Result<bool> {
@@ -331,9 +343,6 @@ impl Engine {
     }
 
     fn conclude(&mut self, Progress { id, plan, changes, .. }: Progress) -> Result<Vec<Change>> {
-        for settled in plan.settles {
-            self.store.settle(settled, plan.author.call.as_deref().unwrap_or_default())?;
-        }
         for (agent, note) in plan.notes {
             self.agents.tell(&agent, note);
         }
@@ -342,7 +351,8 @@ impl Engine {
         self.plans.finished.retain(|_, finished| {
             now.since(finished.time) < 2 * limits::PATIENCE + limits::HOOK_WAIT
         });
-        self.plans.finished.insert(id, Finished { time: now, changes: changes.clone() });
+        let ids = changes.iter().map(|change| change.id).collect();
+        self.plans.finished.insert(id, Finished { time: now, changes: ids });
         Ok(changes)
     }
 

@@ -186,6 +186,11 @@ impl Backlog {
         sighted.chain(reported.map(|(file, report)| (file, Some(&report.clues))))
     }
 
+    /// The worktree of one of the files that are known to have changed.
+    pub fn first_changed_tree(&self) -> Option<u32> {
+        self.sighted.keys().chain(self.reported.keys()).next().map(|file| file.tree)
+    }
+
     pub fn sighted(&self) -> impl Iterator<Item = &File> {
         self.sighted.keys()
     }

@@ -29,7 +29,7 @@ impl LossReport {
         loss: &Loss,
         current: &Content,
     ) -> Result<Self> {
-        sources.contents.to_pack.push(loss.to.clone());
+        sources.contents.to_pack.extend([loss.from.clone(), loss.to.clone()]);
         Ok(Self {
             loss: with_earlier_authors(sources, file, loss)?,
             diff: wording::diff(&loss.from, &loss.to),

@@ -19,12 +19,12 @@ pub struct Checkpoints {
 impl Store {
     /// The log counts towards the journal's size too.
     pub fn fit_log_to(&mut self, retention: Retention) -> Result<()> {
-        let longest = retention.bytes / 32;
-        let pages = longest.min(16 << 20) / self.number("PRAGMA page_size", [])?;
+        let longest = retention.bytes / 16;
+        let pages = longest.min(32 << 20) / self.number("PRAGMA page_size", [])?;
         self.number(&format!("PRAGMA wal_autocheckpoint = {}", pages.max(1)), [])?;
-        self.number(&format!("PRAGMA journal_size_limit = {}", (2 * longest).min(8 << 20)), [])?;
+        self.number(&format!("PRAGMA journal_size_limit = {}", longest.min(8 << 20)), [])?;
         let is_on_disk = self.db.path().is_some_and(|path| !path.is_empty());
-        self.checkpoints.bytes = if is_on_disk { (longest / 2).min(4 << 20) } else { 0 };
+        self.checkpoints.bytes = if is_on_disk { (longest / 4).min(4 << 20) } else { 0 };
         Ok(())
     }
 

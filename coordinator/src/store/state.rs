@@ -14,6 +14,8 @@ pub struct Saved<K, V> {
     kind: &'static str,
     map: BTreeMap<K, V>,
     changed: BTreeSet<K>,
+    /// Those whose values are kept apart, so that they slow no other down.
+    large: BTreeSet<K>,
 }
 
 impl<K, V> Saved<K, V>
@@ -22,25 +24,38 @@ where
     V: Stored<Records>,
 {
     pub fn load(store: &Store, kind: &'static str) -> Result<Self> {
-        let sql = "SELECT key, value FROM state WHERE kind = ?1";
-        let rows = store.rows(sql, [kind], |row| {
-            Ok((Records::read_column(row, 0)?, Records::read_column(row, 1)?))
-        })?;
-        Ok(Self { kind, map: rows.into_iter().collect(), changed: BTreeSet::new() })
+        let rows = |table| {
+            store.rows(&format!("SELECT key, value FROM {table} WHERE kind = ?1"), [kind], |row| {
+                Ok((Records::read_column::<K>(row, 0)?, Records::read_column(row, 1)?))
+            })
+        };
+        let large_rows = rows("large_state")?;
+        let large = large_rows.iter().map(|(key, _)| key.clone()).collect();
+        let map = rows("state")?.into_iter().chain(large_rows).collect();
+        Ok(Self { kind, map, changed: BTreeSet::new(), large })
     }
 
     pub fn save(&mut self, store: &Store) -> Result<()> {
+        const LARGE_BYTES: usize = 8 * 1024;
         for key in std::mem::take(&mut self.changed) {
-            match self.map.get(&key) {
-                Some(value) => store.write(
-                    "INSERT OR REPLACE INTO state VALUES (?1, ?2, ?3)",
-                    params![self.kind, Records::write(&key), Records::write(value)],
-                ),
-                None => store.write(
-                    "DELETE FROM state WHERE kind = ?1 AND key = ?2",
-                    params![self.kind, Records::write(&key)],
-                ),
-            }?;
+            let (name, value) = (Records::write(&key), self.map.get(&key).map(Records::write));
+            let is_large = value.as_ref().is_some_and(|value| value.len() > LARGE_BYTES);
+            let was_large =
+                if is_large { !self.large.insert(key) } else { self.large.remove(&key) };
+            if value.is_none() || is_large != was_large {
+                let delete = match was_large {
+                    true => "DELETE FROM large_state WHERE kind = ?1 AND key = ?2",
+                    false => "DELETE FROM state WHERE kind = ?1 AND key = ?2",
+                };
+                store.write(delete, params![self.kind, name])?;
+            }
+            if let Some(value) = value {
+                let put = match is_large {
+                    true => "INSERT OR REPLACE INTO large_state VALUES (?1, ?2, ?3)",
+                    false => "INSERT OR REPLACE INTO state VALUES (?1, ?2, ?3)",
+                };
+                store.write(put, params![self.kind, name, value])?;
+            }
         }
         Ok(())
     }
@@ -78,5 +93,25 @@ impl<K, V> Deref for Saved<K, V> {
 
     fn deref(&self) -> &Self::Target {
         &self.map
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_grows_shrinks_and_goes_is_loaded_as_it_was_last_saved() {
+        let store = Store::in_memory().unwrap();
+        let load = || Saved::<u32, String>::load(&store, "text").unwrap();
+        for length in [Some(1), Some(100_000), Some(2), Some(100_001), None, Some(3), None] {
+            let (mut saved, text) = (load(), length.map(|length| "x".repeat(length)));
+            match text.clone() {
+                Some(text) => saved.insert(7, text),
+                None => drop(saved.remove(&7)),
+            }
+            saved.save(&store).unwrap();
+            assert_eq!(load().get(&7), text.as_ref());
+        }
     }
 }

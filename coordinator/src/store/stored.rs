@@ -4,8 +4,7 @@ use mflow_platform::os::Process;
 use mflow_platform::stored;
 use mflow_platform::stored::{Codec, Stored};
 use mflow_protocol::{
-    AgentId, Change, ChangeId, ChangeKind, Hash, Lines, Receipt, RepoPath, Reversal, Timestamp,
-    Version,
+    AgentId, ChangeId, ChangeKind, Hash, Lines, Receipt, RepoPath, Reversal, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -59,31 +58,6 @@ stored! {
     }
     #[derive(Default)]
     struct Reversal { undoes: Vec<ChangeId>, redoes: Vec<ChangeId> }
-    #[serde(rename_all = "camelCase")]
-    struct Change {
-        id: ChangeId,
-        time: Timestamp,
-        path: RepoPath,
-        kind: ChangeKind,
-        agent: Option<AgentId>,
-        #[serde(default)]
-        candidates: Vec<AgentId>,
-        #[serde(default)]
-        owner: Option<AgentId>,
-        call: Option<String>,
-        tool: Option<String>,
-        before: Version,
-        after: Version,
-        #[serde(default)]
-        mode_before: Option<u32>,
-        #[serde(default)]
-        mode_after: Option<u32>,
-        #[serde(default)]
-        head: Option<String>,
-        #[serde(default)]
-        reversal: Reversal,
-        settled: bool,
-    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

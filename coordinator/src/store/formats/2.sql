@@ -41,3 +41,11 @@ UPDATE changes AS undo SET reversal = (
     SELECT json_object('undoes', json_group_array(id), 'redoes', json_array()) FROM changes
     WHERE tree = undo.tree AND path = undo.path AND settled_by = undo.call
 ) WHERE kind = 'undo';
+
+-- Like `state`, for its large values. SQLite reads such a row of `state` whole each time that it passes it.
+CREATE TABLE large_state (
+    kind  TEXT NOT NULL,
+    key   TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (kind, key)
+);
