@@ -82,7 +82,7 @@ fn a_relay_logs_in_over_tls_and_says_what_is_wrong_otherwise() {
     let server = Scratch::folder(MFLOW, "server");
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     server.write("cert.pem", made.cert.pem());
-    server.write("key.pem", made.key_pair.serialize_pem());
+    server.write("key.pem", made.signing_key.serialize_pem());
     let nodes = EtcdNode::cluster(
         &server,
         1,

@@ -73,7 +73,7 @@ pub enum ToMember {
 }
 
 pub fn encode(frame: &impl Serialize) -> Bytes {
-    postcard::to_stdvec(frame).expect("frames have known lengths").into()
+    postcard::to_vec(frame).expect("frames have known lengths").into()
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

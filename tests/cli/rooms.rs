@@ -151,7 +151,7 @@ fn wss_needs_a_certificate_that_is_trusted() {
     let repo = repo();
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     repo.write("../home/cert", made.cert.pem());
-    repo.write("../home/key", made.key_pair.serialize_pem());
+    repo.write("../home/key", made.signing_key.serialize_pem());
     let flags = "--listen 127.0.0.1:0 --cert ../home/cert --key ../home/key";
     let relay = Relay::start(repo.command(MFLOW), flags, 1);
     let start = format!("start --room team --signaling {}", relay.addresses[0]);

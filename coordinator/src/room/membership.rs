@@ -26,7 +26,7 @@ pub struct Invite {
 
 impl Invite {
     pub fn to_text(&self) -> String {
-        let body = postcard::to_stdvec(self).expect("an invite has known lengths");
+        let body = postcard::to_vec(self).expect("an invite has known lengths");
         format!(
             "{PREFIX}{}",
             BASE64URL_NOPAD.encode(&[&body, &blake3::hash(&body).as_bytes()[..4]].concat())

@@ -103,9 +103,9 @@ impl Replica {
         {
             self.admit(entry, &mut effects);
         }
-        let decided =
-            postcard::to_extend(&(&effects, self.table.last_token()), self.digest.to_vec())
-                .expect("effects have known lengths");
+        let mut decided = self.digest.to_vec();
+        postcard::to_extend(&(&effects, self.table.last_token()), &mut decided)
+            .expect("effects have known lengths");
         self.digest =
             *blake3::hash(&decided).as_bytes().first_chunk().expect("a hash is longer than this");
         effects
@@ -291,7 +291,7 @@ impl Replica {
     pub fn seal(&self, keys: &Keys) -> Vec<u8> {
         keys.seal(
             "snapshot",
-            &postcard::to_stdvec(&(RULES, self)).expect("a replica has known lengths"),
+            &postcard::to_vec(&(RULES, self)).expect("a replica has known lengths"),
         )
     }
 

@@ -55,7 +55,7 @@ impl Installation {
             addition.strip(&self.path.to_path(), &text)
         })?;
         let is_empty = text.chars().all(|c| c.is_whitespace() || matches!(c, '{' | '}'));
-        Ok(Some(text).filter(|_| !is_empty || self.original.is_some()))
+        Ok((!is_empty || self.original.is_some()).then_some(text))
     }
 }
 
@@ -85,7 +85,7 @@ impl Ledger {
         let text = record::to_text(self);
         put(
             &self.folder.join(FILE),
-            Some(text.as_str()).filter(|_| !self.files.is_empty() || !self.harnesses.is_empty()),
+            (!self.files.is_empty() || !self.harnesses.is_empty()).then_some(text.as_str()),
         )
     }
 

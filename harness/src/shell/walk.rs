@@ -120,7 +120,7 @@ impl Walk {
                 self.compound(compound);
             }
             // A function's body may never run. Calling it is running an unknown program.
-            Command::Function(_) | Command::ExtendedTest(..) => {}
+            Command::Function(_) => {}
         }
         None
     }
@@ -129,6 +129,7 @@ impl Walk {
         match compound {
             // The parser also takes `( ( command ) )` for arithmetic.
             CompoundCommand::Arithmetic(_) => self.lose_track(),
+            CompoundCommand::ExtendedTest(_) => {}
             CompoundCommand::ArithmeticForClause(clause) => self.list(&clause.body.list),
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.subshell(|walk| walk.list(&subshell.list)),

@@ -60,7 +60,7 @@ impl Walk {
     fn expand_glob(&mut self, word: &str) -> Vec<Option<String>> {
         let word = self.word(word);
         if word.is_unknown || !word.is_glob {
-            return vec![Some(word.text).filter(|_| !word.is_unknown)];
+            return vec![(!word.is_unknown).then_some(word.text)];
         }
         let folder = if word.text.starts_with('/') {
             Some("")
@@ -105,7 +105,7 @@ impl Walk {
         }
         let mut evaluated = Evaluated::default();
         self.pieces(&word::parse_heredoc(text, &self.options).ok()?, true, &mut evaluated);
-        Some(evaluated.text).filter(|_| !evaluated.is_unknown)
+        (!evaluated.is_unknown).then_some(evaluated.text)
     }
 
     fn pieces(&mut self, pieces: &[WordPieceWithSource], is_quoted: bool, out: &mut Evaluated) {

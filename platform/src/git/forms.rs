@@ -117,7 +117,7 @@ impl Git {
         let settings = Settings::read(self)?;
         let output = self.feed(["check-attr", "-z", "--all", "--stdin"], &listing(paths))?;
         let (fields, mut set) = (output.split_str("\0").collect::<Vec<_>>(), HashMap::new());
-        set.extend(fields.chunks_exact(3).map(|record| ((record[0], record[1]), record[2])));
+        set.extend(fields.as_chunks().0.iter().map(|[path, name, value]| ((*path, *name), *value)));
         let conversion = |path: &RepoPath| {
             let name = mflow_protocol::text::decode(path.as_str());
             let attribute = |wanted: &str| set.get(&(&*name, wanted.as_bytes())).copied();

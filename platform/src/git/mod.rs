@@ -207,8 +207,8 @@ impl Git {
         let output =
             if paths.is_empty() { Vec::new() } else { self.exchange(words, &input, true)?.0 };
         let fields: Vec<_> = output.split_str("\0").collect();
-        let is_ignored = |record: &[&[u8]]| !matches!(record[2], [] | [b'!', ..]);
-        let named = fields.chunks_exact(4).zip(paths).filter(|(record, _)| is_ignored(record));
+        let is_ignored = |[_, _, pattern, _]: &[&[u8]; 4]| !matches!(pattern, [] | [b'!', ..]);
+        let named = fields.as_chunks().0.iter().zip(paths).filter(|(record, _)| is_ignored(record));
         named.map(|(_, path)| path.trim_end_matches('/').parse()).collect()
     }
 
@@ -380,10 +380,8 @@ impl Git {
         let words = ["diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=R", from, to];
         let listing = self.run(words)?;
         let fields: Vec<_> = listing.split_str("\0").collect();
-        Ok(fields
-            .chunks_exact(3)
-            .filter_map(|it| Some((path_of(it[2])?, path_of(it[1])?)))
-            .collect())
+        let renames = fields.as_chunks().0.iter();
+        Ok(renames.filter_map(|[_, old, new]| Some((path_of(new)?, path_of(old)?))).collect())
     }
 
     pub fn changed_between(&self, from: &str, to: &str) -> Vec<RepoPath> {

@@ -1,5 +1,7 @@
 //! Length-prefixed frames on a libp2p stream: QUIC, TCP with Noise, or a circuit through a relay.
 
+#![expect(unreachable_code, reason = "libp2p's derive handles events of a behaviour that has none")]
+
 use std::io;
 use std::time::Duration;
 

@@ -358,7 +358,7 @@ impl Member {
             seen: self.replica.seen(),
             body,
         };
-        let plain = postcard::to_stdvec(&(RULES, entry)).expect("an entry has known lengths");
+        let plain = postcard::to_vec(&(RULES, entry)).expect("an entry has known lengths");
         self.outgoing
             .push_back(Outgoing::Frame(ToRelay::Append(self.keys.seal("entry", &plain).into())));
         self.unechoed.push_back(now);
