@@ -1,6 +1,7 @@
 //! Slow work on one file holds up only those who need that file.
 
-use mflow_testkit::{Scratch, await_exit};
+use mflow_testkit::{Scratch, Signal, await_exit, signal};
+use serde_json::json;
 
 use crate::{ABC, MFLOW, abc_with};
 
@@ -78,4 +79,26 @@ fn a_large_undo_is_finished_and_journaled_once_whenever_the_coordinator_is_kille
         let count = |kind| repo.events(kind).iter().filter(|it| it["paths"][0] != "other").count();
         assert_eq!((count("edit.applied"), count("edit.external")), (2 * FILES * (round + 1), 0));
     }
+}
+
+/// More than the coordinator takes from its watcher at once.
+#[test]
+fn a_flood_of_changes_keeps_its_author_when_another_command_begins_right_after() {
+    const FILES: usize = 1500;
+    let names: Vec<_> = (0..FILES).map(|number| format!("many/{number}.txt")).collect();
+    let files: Vec<_> = names.iter().map(|name| (name.as_str(), "old\n")).collect();
+    let repo = Scratch::repository(MFLOW, &files).activated();
+    repo.mflow("log").ok();
+    let (flood, next) = (repo.agent("a").running("./generate"), repo.agent("b").running("./other"));
+    flood.before().passed();
+    let coordinator = repo.coordinator_pid();
+    // It then hears of all of them together.
+    signal(coordinator, Signal::STOP);
+    names.iter().for_each(|name| repo.write(name, "new\n"));
+    signal(coordinator, Signal::CONT);
+    next.before().passed();
+    flood.after(json!({}));
+    let changes = repo.mflow("log --json").items();
+    assert_eq!(changes.len(), FILES);
+    assert!(changes.iter().all(|change| change["candidates"] == json!(["claude:a"])));
 }
