@@ -17,6 +17,7 @@ mod patches;
 mod rooms;
 mod setup;
 mod shell;
+mod slow_writes;
 mod stalls;
 mod stress;
 mod sync;

@@ -221,6 +221,14 @@ impl Calls {
         }
     }
 
+    pub fn forget_guess(&mut self, change: ChangeId) {
+        let guessed = self.commands.iter().find(|(_, it)| it.guesses().any(|id| id == change));
+        let key = guessed.map(|(key, _)| key.clone());
+        if let Some(command) = key.and_then(|key| self.commands.get_mut(&key)) {
+            command.guesses.retain(|(_, id)| *id != change);
+        }
+    }
+
     /// Its call is ending. It can't have written anything before `ran_from`.
     pub fn end_command(&mut self, key: &CallKey, phase: Phase, ran_from: Timestamp) {
         if let Some(command) = self.commands.get_mut(key) {

@@ -55,8 +55,9 @@ impl Lane {
         let is_busy =
             |file: &File| backlog.is_busy(backlog.next_to_examine(file).as_ref().unwrap_or(file));
         // What is still unread may name more suspects for a file.
-        let awaits_news = self.urgency != Urgency::Needed && backlog.has_unread_news();
-        self.files.front().is_some_and(|file| awaits_news || is_busy(file))
+        let waits =
+            self.urgency != Urgency::Needed && (backlog.has_unread_news() || backlog.is_paused);
+        self.files.front().is_some_and(|file| waits || is_busy(file))
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -214,7 +214,9 @@ impl Engine {
     }
 
     fn has_slices_left(&self) -> bool {
-        self.backlog.has_unread_news() || self.plans.are_under_way() || self.pruning.has_deletions()
+        self.backlog.has_unread_news()
+            || self.plans.are_under_way()
+            || (self.pruning.has_deletions() && !self.backlog.is_paused)
     }
 
     /// Whether the coordinator could leave without anyone noticing.

@@ -140,6 +140,7 @@ impl Engine {
             hooked: self.agents_with_hooks_on(file, &writers),
             in_shell: unreported_at.map(|time| self.agents.in_shell_at(time)).unwrap_or_default(),
             watched_since: self.agents.iter().map(|it| it.began).fold(self.started, Timestamp::min),
+            is_being_repaired: self.repairs.has(file),
             found,
             clues,
             scan,
@@ -186,6 +187,7 @@ impl Engine {
             Ok(Finding::Contested(key)) => {
                 self.take_back_guesses(&key, |change| change.path == file.path)?
             }
+            Ok(Finding::Completes(half)) => self.retract(file, half.id)?,
             Ok(Finding::Explained(explanation)) => {
                 if !explanation.is_partial {
                     self.backlog.pop(file);

@@ -8,7 +8,7 @@ use mflow_text::Content;
 
 use super::Engine;
 use crate::sources::Sources;
-use crate::store::{Deletion, File, Pruner, Pruning, Retention, Store, is_fatal};
+use crate::store::{Checkpoint, Deletion, File, Pruner, Pruning, Retention, Store, is_fatal};
 use crate::trees::MAIN;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -73,17 +73,16 @@ impl Engine {
     }
 
     pub(super) fn start_checkpoint(&mut self) {
-        if self.store.begin_checkpoint() {
-            self.start_job(
-                Duration::MAX,
-                |sources| sources.store.checkpoint(),
-                |engine, done| {
-                    engine.store.end_checkpoint();
-                    // If the store is failing, the next commit finds out.
-                    done.inspect_err(|error| tracing::warn!(%error, "no checkpoint")).or(Ok(()))
-                },
-            );
-        }
+        let Some(checkpoint) = self.store.begin_checkpoint() else { return };
+        self.backlog.is_paused = checkpoint == Checkpoint::Closing;
+        let copy = |sources: &mut Sources<'_>| sources.store.checkpoint();
+        self.start_job(Duration::MAX, copy, |engine, pages| {
+            engine.backlog.is_paused = false;
+            engine.save()?;
+            let ended = engine.store.end_checkpoint(pages.clone().unwrap_or(0));
+            // If the store is failing, the next commit finds out.
+            pages.and(ended).inspect_err(|error| tracing::warn!(%error, "no checkpoint")).or(Ok(()))
+        });
     }
 
     /// Runs with a commit when it is due, so an idle coordinator has no timer.
@@ -180,7 +179,11 @@ impl Engine {
     }
 
     pub(super) fn delete_a_slice(&mut self) -> Result<()> {
-        let Step::Deleting(_, deletions) = &mut self.pruning.step else { return Ok(()) };
+        let (Step::Deleting(_, deletions), false) =
+            (&mut self.pruning.step, self.backlog.is_paused)
+        else {
+            return Ok(());
+        };
         let mut spent = 0;
         while spent < 4 * limits::QUICK_BYTES
             && let Some(deletion) = deletions.pop_front()

@@ -1,7 +1,7 @@
 //! Writes changes into the journal, and sets off what follows from each.
 
 use mflow_protocol::{
-    Change, ChangeKind, EditEvent, EditFacts, Happening, Result, Reversal, Timestamp,
+    Change, ChangeId, ChangeKind, EditEvent, EditFacts, Happening, Result, Reversal, Timestamp,
 };
 
 use super::Engine;
@@ -67,6 +67,20 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Takes the file's last change out of the journal, with what followed from it.
+    pub(super) fn retract(&mut self, file: &File, id: ChangeId) -> Result<()> {
+        let Some(change) = self.store.latest_change(file)?.filter(|it| it.id == id) else {
+            return Ok(());
+        };
+        for loss in self.store.open_losses(file)?.into_iter().filter(|loss| loss.id > id) {
+            self.store.settle(loss.id, "")?;
+        }
+        self.calls.forget_guess(id);
+        self.store.remove_change(&change)?;
+        let mode = change.mode_before.or(change.mode_after);
+        self.store.set_head(file, Head { version: change.before, mode, seen: self.now })
     }
 
     /// Makes those of a command's guessed changes unsure that `is_wrong` picks.

@@ -43,6 +43,10 @@ impl Repairs {
         self.0.save(store)
     }
 
+    pub fn has(&self, file: &File) -> bool {
+        self.0.contains_key(file)
+    }
+
     pub fn leases(&self) -> impl Iterator<Item = LeaseId> {
         self.0.values().map(|repair| repair.lease)
     }

@@ -60,6 +60,8 @@ pub struct Backlog {
     handed_out: Batch,
     /// For each answer that the watcher has yet to finish, oldest first.
     pub unread_news: VecDeque<(Clues, Batch)>,
+    /// The disk is catching up, so what no request needs has to wait.
+    pub is_paused: bool,
     reported: BTreeMap<File, Report>,
     /// Folders that went away, whose files git has yet to list.
     gone: BTreeMap<File, Report>,

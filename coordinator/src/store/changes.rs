@@ -41,6 +41,10 @@ impl Author {
     pub fn in_call(self, call: &str, tool: &str) -> Self {
         Self { call: Some(call.to_owned()), tool: Some(tool.to_owned()), ..self }
     }
+
+    pub fn is_unsure(&self) -> bool {
+        self.kind == ChangeKind::External && self.agent.is_none()
+    }
 }
 
 pub struct NewChange<'a> {
@@ -252,6 +256,13 @@ impl Store {
             )?;
         }
         Ok(())
+    }
+
+    /// What it undid counts as in the file again.
+    pub fn remove_change(&self, change: &Change) -> Result<()> {
+        let Reversal { undoes, redoes } = change.reversal.clone();
+        self.apply_reversal(&Reversal { undoes: redoes, redoes: undoes })?;
+        self.write("DELETE FROM changes WHERE id = ?1", [change.id.0]).map(drop)
     }
 
     /// Marks the changes that it undoes as undone, and those that it redoes as not.

@@ -29,6 +29,7 @@ use serde::de::DeserializeOwned;
 use allowance::Allowance;
 pub use blobs::Packed;
 pub use changes::{Author, Filter, Located, NewChange};
+pub use checkpoints::Checkpoint;
 pub use deletions::Deletion;
 pub use files::{Head, Known, Refusal, View, Warned};
 pub use prune::{Pruner, Pruning};

@@ -7,6 +7,7 @@
 mod carried;
 mod commands;
 mod git;
+mod halves;
 mod imports;
 mod origin;
 mod predicted;
@@ -33,6 +34,7 @@ pub struct Case {
     pub closing: Option<CallKey>,
     pub scan: Option<Scan>,
     pub knows_source: bool,
+    pub is_being_repaired: bool,
     pub writers: Writers,
     /// The agents whose after-tool hooks may be at work on it, each with the call that they follow.
     pub hooked: Vec<(AgentId, String)>,
@@ -50,6 +52,8 @@ pub enum Finding {
     NeedsSource(File),
     /// This command is not the file's only writer, so what was put down to it becomes unsure first.
     Contested(CallKey),
+    /// This change was only the first half of the write, so it leaves the journal first.
+    Completes(Box<Change>),
     Explained(Box<Explanation>),
 }
 
@@ -173,6 +177,9 @@ impl Inquiry<'_, '_> {
         let history =
             self.sources.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
         let mut origin = self.find_origin(&step, suspects, &history)?;
+        if let Some(half) = self.first_half(&history, &step, &origin.author)? {
+            return Ok(Finding::Completes(half.into()));
+        }
         if let Some(key) = &origin.contested
             && self.has_known_guesses(key)?
         {

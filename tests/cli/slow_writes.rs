@@ -1,0 +1,65 @@
+//! A write that the journal catches half-way is still one change.
+
+use mflow_testkit::Scratch;
+use serde_json::json;
+
+use crate::{ABC, abc_with, repo};
+
+/// Leaves `a.txt` as each of `states`, which the journal gets to see.
+fn pass_through(repo: &Scratch, states: &[&str]) {
+    for state in states {
+        repo.write("a.txt", state);
+        repo.mflow("log").ok();
+    }
+}
+
+/// `a` and then `b` regenerate the file with `command`. Returns what `b` leaves.
+fn regenerate_twice(repo: &Scratch, command: &str, is_streamed: bool) -> String {
+    let (first, second) = (abc_with(&["two"]), abc_with(&["two"]) + "extra\n");
+    for (name, result) in [("a", &first), ("b", &second)] {
+        repo.agent(name).read("a.txt");
+        let call = repo.agent(name).running(command);
+        call.before().passed();
+        pass_through(repo, &["", if is_streamed { &result[..14] } else { "" }, result]);
+        call.after(json!({}));
+    }
+    assert_eq!(repo.mflow("log --json").items().len(), 2);
+    assert_eq!(repo.mflow("status --json").data()["journal"]["unresolvedLosses"], 0);
+    second
+}
+
+#[test]
+fn a_slow_generators_work_is_committed_and_undone_as_its_net_change() {
+    for command in ["./generate > a.txt", "./script"] {
+        for is_streamed in [false, true] {
+            let (committed, undone) = (repo(), repo());
+            let last = regenerate_twice(&committed, command, is_streamed);
+            committed.mflow("commit --agent claude:a --unsure take -m a").ok();
+            assert_eq!(committed.sh("git show HEAD:a.txt").stdout, abc_with(&["two"]));
+            assert_eq!(committed.read("a.txt"), last);
+
+            regenerate_twice(&undone, command, is_streamed);
+            undone.mflow("undo --agent claude:a --unsure take").ok();
+            assert_eq!(undone.read("a.txt"), format!("{ABC}extra\n"));
+        }
+    }
+}
+
+#[test]
+fn a_persons_slow_save_leaves_an_agents_lines_its_own() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO");
+    pass_through(&repo, &["", &abc_with(&["two", "nine"])]);
+    repo.agent("a").read("a.txt").silent();
+    repo.mflow("undo --agent claude:a").ok();
+    assert_eq!(repo.read("a.txt"), abc_with(&["nine"]));
+}
+
+#[test]
+fn a_file_that_is_emptied_and_then_written_by_an_agent_has_both_changes() {
+    let repo = repo();
+    pass_through(&repo, &[""]);
+    repo.agent("a").bash("echo new >> a.txt").passed();
+    let log = repo.mflow("log --json").items();
+    assert_eq!((log.len(), &log[0]["agent"]), (2, &json!("claude:a")));
+}
