@@ -84,3 +84,19 @@ fn an_agent_cannot_reach_a_setting_through_apply_patch_and_a_person_can() {
     repo.pipe("apply-patch --as claude:a", patch).exits(4).says(".claude/settings.json");
     repo.pipe("apply-patch", patch).ok();
 }
+
+#[test]
+fn blame_names_no_wrong_author_where_the_bytes_of_versions_are_gone() {
+    let repo = repo();
+    for (agent, word) in [("a", "one"), ("b", "five"), ("a", "nine"), ("b", "two")] {
+        repo.agent(agent).edit("a.txt", word, &word.to_uppercase()).passed();
+    }
+    repo.mflow("stop").ok();
+    let store = rusqlite::Connection::open(repo.top.join(".git/mflow/store.sqlite")).unwrap();
+    let prune = "DELETE FROM versions WHERE hash IN (SELECT after FROM changes WHERE id = 2)";
+    assert_eq!(store.execute(prune, []), Ok(1));
+    drop(store);
+    let lines = repo.mflow("blame a.txt --json").items();
+    let author = |line: usize| lines[line - 1]["agent"].as_str();
+    assert_eq!([1, 2, 5, 9].map(author), [Some("claude:a"), Some("claude:b"), None, None]);
+}

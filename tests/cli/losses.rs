@@ -101,6 +101,19 @@ fn a_command_that_changes_every_line_loses_only_the_edit_that_it_takes_back() {
     repo.agent("c").edit("d.csv", "\n30,", "\n30c,").passed();
     repo.agent("a").bash("sed -i 's/ROW/Row/; s/30c/30/' d.csv").passed();
     let lost = repo.mflow("log --kept --json").items()[0]["id"].clone();
-    repo.mflow(&format!("restore {lost}")).ok();
-    assert!(repo.read("d.csv").contains("29,Row\n30c,ROW\n"), "{}", repo.read("d.csv"));
+    repo.mflow(&format!("restore {lost}")).exits(4);
+    repo.mflow(&format!("restore {lost} --force")).ok();
+    assert!(repo.read("d.csv").contains("29,Row\n30c,ROW\n31,Row\n"), "{}", repo.read("d.csv"));
+}
+
+#[test]
+fn a_line_that_a_stale_save_rewrote_too_is_restored_only_by_force() {
+    let repo = crate::repo();
+    repo.agent("a").edit("a.txt", "two", "TWO");
+    repo.write("a.txt", ABC.replace("two", "second"));
+    let id = repo.mflow("log --kept --json").items()[0]["id"].clone();
+    repo.agent("a").read("a.txt").noted("--force");
+    repo.mflow(&format!("restore {id}")).exits(4);
+    repo.mflow(&format!("restore {id} --force")).ok();
+    assert_eq!(repo.read("a.txt"), abc_with(&["two"]));
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use mflow_protocol::{Change, ChangeId, ChangeKind, Result, Version};
+use mflow_protocol::{AgentId, Change, ChangeId, ChangeKind, Result, Version};
 use mflow_text::{Content, Hunk, hunks};
 
 use super::Load;
 use super::steps::layout_of;
 
-/// `None` for a line that is older than the changes followed.
+/// `None` for a line that is older than the changes followed, or whose change can't be told.
 type Owner = Option<ChangeId>;
 
 pub struct Blame {
@@ -18,6 +18,8 @@ pub struct Blame {
     removed: HashMap<Vec<u8>, Vec<Owner>>,
     /// The versions that a later change returns to, once they have been passed.
     returns: HashMap<Version, Option<Vec<Owner>>>,
+    /// Set while the bytes of the versions are gone: the one who made all of those changes, if one did.
+    gap: Option<Option<AgentId>>,
 }
 
 impl Blame {
@@ -28,6 +30,7 @@ impl Blame {
             changes.iter().filter(|it| brings_back(it)).map(|it| (it.after, None)).collect();
         Ok(Self {
             owners: vec![None; content.lines().len()],
+            gap: content.bytes().is_none().then_some(None),
             content,
             removed: HashMap::new(),
             returns,
@@ -46,7 +49,18 @@ impl Blame {
             *passed = Some(self.owners.clone());
         }
         let after = load(change.after)?;
-        let owners = self.owners_in(change, &after);
+        let is_one_authors = self
+            .gap
+            .take()
+            .is_none_or(|author| author.is_some() && author.as_ref() == change.worker());
+        if after.bytes().is_none() {
+            self.gap = Some(change.worker().filter(|_| is_one_authors).cloned());
+            return Ok(());
+        }
+        let mut owners = self.owners_in(change, &after);
+        for owner in owners.iter_mut().filter(|_| !is_one_authors) {
+            owner.take_if(|id| *id == change.id);
+        }
         let earlier = self.returns.get(&change.after).cloned().flatten();
         self.owners = earlier.filter(|_| brings_back(change)).unwrap_or(owners);
         self.content = after;

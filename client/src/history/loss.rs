@@ -6,6 +6,7 @@ use mflow_protocol::{AgentId, Change, ChangeId, ChangeKind, FileHistory, Result}
 use mflow_text::layout::{Leeway, reformatted};
 use mflow_text::{Content, Hunk, hunks, merge, words};
 
+use super::mending::Mending;
 use super::{Blame, Load, Pending};
 
 /// Going from `from` to `to` would bring back what the victims lost.
@@ -83,14 +84,17 @@ pub fn find_loss(
     let Some(oldest) = at_risk.first() else { return Ok(None) };
     let changes = &history.changes[history.changes.partition_point(|it| it.id < oldest.id)..];
     let is_text = |content: &Content| content.exists() && content.text().is_some();
-    let (lost, to) = match is_text(write.before) && is_text(write.after) {
+    let (lost, [from, to]) = match is_text(write.before) && is_text(write.after) {
         true => lost_lines(write, &at_risk, &Blame::after(changes, load)?, load)?,
-        false => (lost_whole(write, &at_risk, changes, load)?, write.before.clone()),
+        false => (
+            lost_whole(write, &at_risk, changes, load)?,
+            [write.after.clone(), write.before.clone()],
+        ),
     };
     Ok((!lost.is_empty()).then(|| Loss {
         victims: lost.iter().map(|it| it.worker().filter(|it| !it.is_person()).cloned()).collect(),
         candidates: lost.iter().flat_map(|it| it.candidates.clone()).collect(),
-        from: write.after.clone(),
+        from,
         to,
     }))
 }
@@ -138,6 +142,15 @@ impl Work<'_> {
         had.filter(|(line, count)| has.get(line) < Some(count)).map(|(line, _)| line).collect()
     }
 
+    /// What it took out for each run of lines that it put in another's place.
+    fn replacements(&self) -> Vec<(Vec<u8>, Content)> {
+        let (old, new) = (self.before.lines(), self.after.lines());
+        let replacing = hunks(&old, &new).into_iter().filter(|it| !it.before.is_empty());
+        replacing
+            .map(|it| (new[it.after].concat(), Content::new(old[it.before].concat())))
+            .collect()
+    }
+
     /// The words that it brought into these `lines` of its own.
     fn fresh_words<'l>(&self, lines: &[&'l [u8]]) -> Vec<&'l [u8]> {
         let old: HashSet<_> = self.removed().into_iter().flat_map(words).collect();
@@ -162,13 +175,13 @@ impl Work<'_> {
     }
 }
 
-/// The changes that lose lines, and the file with those put back.
+/// The changes that lose lines, and two versions whose difference puts those back.
 fn lost_lines<'a>(
     write: &Write<'_>,
     at_risk: &[&'a Change],
     blame: &Blame,
     load: Load<'_>,
-) -> Result<(Vec<&'a Change>, Content)> {
+) -> Result<(Vec<&'a Change>, [Content; 2])> {
     /// Among how many changes a deleted line that is back is looked for.
     const DELETIONS: usize = 32;
     let (old, new) = (write.before.lines(), write.after.lines());
@@ -199,7 +212,7 @@ fn lost_lines<'a>(
                 .for_each(|id| touched.entry(id).or_default().push((hunk, lines.clone())));
         }
     }
-    let (mut lost, mut stale) = (Vec::new(), HashSet::new());
+    let (mut lost, mut stale, mut replaced) = (Vec::new(), HashSet::new(), HashMap::new());
     for (age, change) in at_risk.iter().copied().rev().enumerate() {
         let dropped = touched.get(&change.id).map_or(&[][..], Vec::as_slice);
         if dropped.is_empty() && age >= DELETIONS {
@@ -249,34 +262,17 @@ fn lost_lines<'a>(
         if (dropped.iter().any(drops) || brings_back()) && (risk != Risk::Reverted || is_reverted())
         {
             stale.extend(removed.iter().map(|line| line.to_vec()));
+            replaced.extend(work.replacements());
             lost.push(change);
         }
     }
 
     let is_lost =
         |line: &usize| lost.iter().any(|it| blame.owners.get(*line) == Some(&Some(it.id)));
-    let (mut restored, mut at) = (Vec::<&[u8]>::new(), 0);
+    let stays = |line: &[u8]| !(stale.contains(line) && is_back(line));
+    let mut mending = Mending::new(&old, &new, &replaced, &stays);
     for hunk in &all {
-        restored.extend(&new[at..hunk.after.start]);
-        at = hunk.after.start;
-        let stays = |line: &&&[u8]| !(stale.contains(**line) && is_back(line));
-        let lines: Vec<_> = hunk.before.clone().filter(is_lost).collect();
-        // Each run of them goes back about as far into the hunk as it was.
-        for run in lines.chunk_by(|line, next| line + 1 == *next) {
-            let offset = (run[0] - hunk.before.start) * hunk.after.len() / hunk.before.len();
-            restored.extend(new[at..hunk.after.start + offset].iter().filter(stays));
-            restored.extend(run.iter().map(|line| old[*line]));
-            at = hunk.after.start + offset;
-        }
-        restored.extend(new[at..hunk.after.end].iter().filter(stays));
-        at = hunk.after.end;
+        mending.add(hunk, &hunk.before.clone().filter(is_lost).collect::<Vec<_>>());
     }
-    restored.extend(&new[at..]);
-    let mut bytes = Vec::new();
-    for line in restored {
-        // A last line without its line end may no longer be last.
-        bytes.extend(bytes.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
-        bytes.extend(line);
-    }
-    Ok((lost, Content::new(bytes)))
+    Ok((lost, mending.finish()))
 }

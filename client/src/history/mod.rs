@@ -7,6 +7,7 @@
 mod anchor;
 mod blame;
 mod loss;
+mod mending;
 mod names;
 mod renames;
 mod replay;
