@@ -3,10 +3,10 @@
 //! A file that changes all the time pays for its own room first. Then committed history goes, from
 //! the oldest. Uncommitted work never goes for another file's sake.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use mflow_platform::sqlite::to_json;
-use mflow_protocol::{AgentId, Change, ChangeId, ChangeKind, Result, Timestamp, Version};
+use mflow_protocol::{AgentId, ChangeId, Result, Timestamp, Version};
 use rusqlite::{Row, params};
 
 use super::deletions::{Deletion, ROWS, are_alike};
@@ -170,7 +170,9 @@ impl Pruner {
                 path: named_at(row, row.as_ref().column_index("path")?)?,
             };
             let id = ChangeId(row.get("id")?);
-            Ok(self.plan.uncommitted.get(&file).is_none_or(|first| id < *first))
+            // What never got into the file is no part of its uncommitted work.
+            let is_kept = matches!(row.get_ref("kind")?.as_str()?, "refused" | "buried");
+            Ok(is_kept || self.plan.uncommitted.get(&file).is_none_or(|first| id < *first))
         })
     }
 
@@ -211,46 +213,54 @@ impl Pruner {
 
     fn thin_busy_files(&self, store: &Store) -> Result<Vec<Deletion>> {
         const MANY_CHANGES: u32 = 256;
-        let sql = "SELECT tree, path, sum(length(data)) AS bytes FROM changes
+        let sql = "SELECT tree, path FROM changes
             JOIN versions ON hash = after JOIN blobs ON blobs.id = blob
-            GROUP BY tree, path HAVING bytes > ?1 OR sum(kind = 'external') >= ?2";
+            GROUP BY tree, path HAVING sum(length(data)) > ?1 OR sum(kind = 'external') >= ?2";
         let busy =
             store.rows(sql, params![self.plan.retention.bytes / 16, MANY_CHANGES], |row| {
-                Ok((File { tree: row.get(0)?, path: named_at(row, 1)? }, row.get::<_, u64>(2)?))
+                Ok(File { tree: row.get(0)?, path: named_at(row, 1)? })
             })?;
         let mut deletions = Vec::new();
-        for (file, bytes) in busy {
-            deletions.extend(self.thin(store, &file, bytes)?);
+        for file in busy {
+            deletions.extend(self.thin(store, &file)?);
         }
         Ok(deletions)
     }
 
-    /// Of a run of changes by one author, only the whole run is kept. If that is not enough, the
-    /// file loses the bytes of its older versions.
-    fn thin(&self, store: &Store, file: &File, bytes: u64) -> Result<Vec<Deletion>> {
-        let (share, committed) = (self.plan.retention.bytes / 4, store.committed_through(file)?);
-        let is_run = |a: &Change, b: &Change| {
-            let is_agents = matches!(a.kind, ChangeKind::Edit | ChangeKind::Shell);
-            are_alike(a, b, committed) && (a.is_unsure() || (is_agents && bytes > share))
-        };
-        let (mut deletions, mut dropped, mut kept) = (Vec::new(), Vec::new(), Vec::new());
-        for run in store.history(file, ChangeId(0), usize::MAX)?.changes.chunk_by(is_run) {
+    /// A run of unsure changes becomes one. Then the file loses the bytes of the versions that don't
+    /// fit its share: first those within one author's runs, and of each kind the oldest.
+    fn thin(&self, store: &Store, file: &File) -> Result<Vec<Deletion>> {
+        let committed = store.committed_through(file)?;
+        let (mut deletions, mut dropped) = (Vec::new(), Vec::new());
+        let (mut within, mut ends) = (Vec::new(), Vec::new());
+        let changes = store.history(file, ChangeId(0), usize::MAX)?.changes;
+        for run in changes.chunk_by(|a, b| are_alike(a, b, committed)) {
             let Some((last, inner)) = run.split_last() else { continue };
+            ends.push(last.after);
+            // An agent's changes stay apart, since `--turn` and `--last` count them.
+            if !last.is_unsure() {
+                within.extend(inner.iter().map(|change| change.after));
+                continue;
+            }
             // Each piece starts with the change that stands for the pieces before it.
             for start in (0..inner.len()).step_by(ROWS) {
                 let ids = run[start..].iter().take(ROWS + 1).map(|change| change.id).collect();
                 deletions.push(Deletion::Run(file.clone(), ids));
             }
             dropped.extend(inner.iter().map(|change| change.after));
-            kept.push(last.after);
         }
-        let mut room = share;
-        for (age, version) in kept.into_iter().rev().enumerate() {
+        let (mut room, mut kept) = (self.plan.retention.bytes / 4, HashSet::new());
+        for (age, version) in within.into_iter().chain(ends).rev().enumerate() {
             let sql = "SELECT length(data) FROM versions JOIN blobs ON id = blob WHERE hash = ?1";
             let size = store.number(sql, [to_blob(version)])?;
-            dropped.extend((age > 0 && size > room).then_some(version));
+            match age > 0 && size > room {
+                true => dropped.push(version),
+                false => drop(kept.insert(version)),
+            }
             room = room.saturating_sub(size);
         }
+        kept.extend(changes.first().map(|first| first.before));
+        dropped.retain(|version| !kept.contains(version));
         deletions.extend(self.unshared_versions(store, file, &dropped)?);
         Ok(deletions)
     }

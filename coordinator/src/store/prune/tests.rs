@@ -3,6 +3,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::store::{Author, Known, NewChange, View};
+use mflow_protocol::ChangeKind;
 use mflow_text::Content;
 
 fn file(name: &str) -> File {
@@ -127,4 +128,17 @@ fn what_is_used_or_assigned_after_it_was_found_is_spared() {
     assert!(has(&store, &versions[5]) && !has(&store, &versions[6]));
     assert!(left.len() < 100 && left.iter().any(|it| it.agent.is_some()));
     assert!(left.is_sorted_by(|a, b| a.after == b.before), "the chain has a gap");
+}
+
+#[test]
+fn an_agents_changes_to_a_busy_file_stay_apart_and_refused_versions_go() {
+    for (kind, most_left) in [(ChangeKind::Edit, 200..=200), (ChangeKind::Refused, 1..=40)] {
+        let (store, versions) = filled(|_| "busy".into(), |_| kind);
+        let uncommitted = [(file("busy"), ChangeId(1))].into();
+        let plan = Pruning { uncommitted, ..pruning(Retention::new(1, 30), Timestamp(201_000)) };
+        store.prune(plan).unwrap();
+        let left = (1..=200).filter(|id| store.change(ChangeId(*id)).unwrap().is_some()).count();
+        assert!(most_left.contains(&left), "{left} of {kind:?}");
+        assert!(store.size().unwrap() <= 1 << 20 && has(&store, &versions[200]));
+    }
 }
