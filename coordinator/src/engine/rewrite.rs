@@ -77,7 +77,7 @@ impl Engine {
         rewrite: Rewrite,
     ) -> Result<()> {
         if let Some(ids) = self.plans.result_of(id) {
-            let changes = ids.iter().map(|id| Ok(self.store.located(*id)?.change));
+            let changes = ids?.iter().map(|id| Ok(self.store.located(*id)?.change));
             let changes = changes.collect::<Result<_>>()?;
             return self
                 .clients

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mflow_platform::stored;
-use mflow_protocol::{AgentId, ChangeId, LeaseId, Reversal, Timestamp};
+use mflow_protocol::{AgentId, ChangeId, LeaseId, RepoPath, Reversal, Timestamp};
 
 use super::overlaps::Origin;
 use super::repair::{Parties, PendingRepair};
@@ -33,6 +33,8 @@ stored! {
         // Format 1 has whole changes instead, for requests that no client of today can repeat.
         #[serde(default, rename = "ids")]
         changes: Vec<ChangeId>,
+        #[serde(default)]
+        conflicts: Vec<RepoPath>,
     }
     struct PendingRepair { intended: Known, parties: Parties, lease: LeaseId }
     struct Parties {

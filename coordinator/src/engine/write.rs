@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 use mflow_client::history::{Loss, with_executable};
 use mflow_protocol::{
     AgentId, Applied, Change, ChangeId, Code, Error, LeaseId, Reply, RepoPath, Result, Reversal,
-    Timestamp, limits,
+    Timestamp, limits, text,
 };
 use mflow_text::{Content, merge};
 
@@ -53,6 +53,22 @@ pub(super) struct Step {
 pub(super) struct Finished {
     pub(super) time: Timestamp,
     pub(super) changes: Vec<ChangeId>,
+    /// The files that it couldn't write in full after a crash.
+    pub(super) conflicts: Vec<RepoPath>,
+}
+
+impl Finished {
+    fn check(&self) -> Result<()> {
+        if self.conflicts.is_empty() {
+            return Ok(());
+        }
+        let cause = format!(
+            "the coordinator restarted half-way, and all was written but for {}, where someone had changed the same lines",
+            text::some_of(&self.conflicts)
+        );
+        Err(Error::new(Code::Incomplete, cause)
+            .hint("`mflow log --kept` has what was to be written there"))
+    }
 }
 
 /// How many steps are taken before others get their turn.
@@ -69,6 +85,7 @@ pub struct Progress {
     written: usize,
     journaled: usize,
     changes: Vec<Change>,
+    conflicts: Vec<RepoPath>,
     /// Others have had their turn since its files were read, so each is read again before it is written.
     pub reads_again: bool,
     /// Its files count as busy, which keeps the lanes off them.
@@ -85,6 +102,7 @@ impl Progress {
             written: 0,
             journaled: 0,
             changes: Vec::new(),
+            conflicts: Vec::new(),
             reads_again,
             has_paused,
         }
@@ -129,8 +147,8 @@ impl Plans {
     }
 
     /// The changes that a plan made, if it was carried out a moment ago.
-    pub fn result_of(&self, id: LeaseId) -> Option<&[ChangeId]> {
-        self.finished.get(&id).map(|finished| &finished.changes[..])
+    pub fn result_of(&self, id: LeaseId) -> Option<Result<&[ChangeId]>> {
+        self.finished.get(&id).map(|finished| finished.check().map(|()| &finished.changes[..]))
     }
 
     /// For a plan that no request will repeat.
@@ -280,7 +298,7 @@ impl Engine {
                         !progress.has_paused || self.is_journaled_as(&step.file, before)?;
                     is_due.then(|| self.journal_step(plan, step, before, after)).transpose()?
                 }
-                None => self.finish_step(plan, step)?,
+                None => self.finish_step(plan, step, &mut progress.conflicts)?,
             };
             self.backlog.cancel_job(&step.file);
             progress.changes.extend(change);
@@ -296,23 +314,33 @@ impl Engine {
     /// If that fails, the files before it are put back.
     fn write_next(&mut self, progress: &Progress, writes: &[Write]) -> Result<()> {
         let Progress { id, plan, written, reads_again, .. } = progress;
-        let holds = |engine: &mut Self, file, content: &Content| {
-            !reads_again || engine.read(file).content == *content
-        };
         let Write { file, before, after, .. } = &writes[*written];
-        let result = match holds(self, file, before) {
+        let result = match !reads_again || self.read(file).content == *before {
             true => self.put(file, after, plan.steps[*written].mode),
             false => Err(keeps_changing(&file.path)),
         };
-        if result.is_err() {
-            self.plans.open.remove(id);
-            for (write, step) in writes.iter().zip(&plan.steps).take(*written) {
-                if holds(self, &write.file, &write.after) {
-                    self.put(&write.file, &write.before, step.old_mode)?;
-                }
+        let Err(error) = result else { return Ok(()) };
+        self.plans.open.remove(id);
+        let mut stuck = Vec::new();
+        for (Write { file, before, after, .. }, step) in
+            writes.iter().zip(&plan.steps).take(*written)
+        {
+            let current = if *reads_again { self.read(file).content } else { after.clone() };
+            match merge(after, &current, before).clean() {
+                Some(earlier) => self.put(file, &earlier, step.old_mode)?,
+                None => stuck.push(self.journal_step(plan, step, before, after)?.path),
             }
         }
-        result
+        if stuck.is_empty() {
+            return Err(error);
+        }
+        let cause = format!(
+            "only {} was written: it failed at {}, and someone had changed the new lines by then",
+            text::some_of(stuck),
+            file.path
+        );
+        Err(Error::new(Code::Incomplete, cause)
+            .hint("`mflow log` shows what happened to each file"))
     }
 
     fn put(&mut self, file: &File, content: &Content, mode: Option<u32>) -> Result<()> {
@@ -342,7 +370,10 @@ impl Engine {
         self.update_repair(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
     }
 
-    fn conclude(&mut self, Progress { id, plan, changes, .. }: Progress) -> Result<Vec<Change>> {
+    fn conclude(
+        &mut self,
+        Progress { id, plan, changes, conflicts, .. }: Progress,
+    ) -> Result<Vec<Change>> {
         for (agent, note) in plan.notes {
             self.agents.tell(&agent, note);
         }
@@ -352,8 +383,8 @@ impl Engine {
             now.since(finished.time) < 2 * limits::PATIENCE + limits::HOOK_WAIT
         });
         let ids = changes.iter().map(|change| change.id).collect();
-        self.plans.finished.insert(id, Finished { time: now, changes: ids });
-        Ok(changes)
+        self.plans.finished.insert(id, Finished { time: now, changes: ids, conflicts });
+        self.plans.finished[&id].check().map(|()| changes)
     }
 
     /// Those in `requested` have a client, which will ask again.
@@ -376,7 +407,12 @@ impl Engine {
         Ok(())
     }
 
-    fn finish_step(&mut self, plan: &Plan, step: &Step) -> Result<Option<Change>> {
+    fn finish_step(
+        &mut self,
+        plan: &Plan,
+        step: &Step,
+        conflicts: &mut Vec<RepoPath>,
+    ) -> Result<Option<Change>> {
         let is_own = |change: &Change| change.call.is_some() && change.call == plan.author.call;
         if let Some(journaled) = self.store.latest_change(&step.file)?.filter(is_own) {
             return Ok(Some(journaled));
@@ -406,6 +442,7 @@ impl Engine {
             let victims = [plan.author.agent.clone()].into();
             let loss = Loss { victims, candidates: Default::default(), from: before, to: after };
             self.report_unwritten(&step.file, None, &loss)?;
+            conflicts.push(step.file.path.clone());
         }
         Ok(change)
     }
