@@ -15,10 +15,10 @@ pub fn refusal(refusal: &Refusal) -> String {
     let why = match refusal {
         Refusal::Unguarded(error) => return unguarded(error),
         Refusal::NoLease(error) => no_lease(error),
-        Refusal::Guard { objections: all, more: 0 } => objections(all),
+        Refusal::Guard { objections: all, more } if more.is_empty() => objections(all),
         Refusal::Guard { objections: some, more } => {
-            let more = text::count(*more, "more file");
-            format!("{}\n\nThe same goes for {more}.", objections(some))
+            let (count, names) = (text::count(more.len(), "more file"), first_of(more, 50));
+            format!("{}\n\nThe same goes for {count}: {names}.", objections(some))
         }
     };
     format!("{REFUSAL} this call, and nothing was changed. {why}")
@@ -42,7 +42,7 @@ fn objection(objection: &Objection) -> String {
             format!(
                 "`{command}` would {verb} uncommitted work by {}, still at work here, in {}.\nNext: {instead}.",
                 names_of(others),
-                text::some_of(paths)
+                first_of(paths, 5)
             )
         }
         Objection::ForeignStash { command, owner } => format!(
@@ -51,6 +51,12 @@ fn objection(objection: &Objection) -> String {
             name(Some(owner))
         ),
     }
+}
+
+fn first_of<'a>(paths: impl IntoIterator<Item = &'a RepoPath>, most: usize) -> String {
+    let mut paths = paths.into_iter();
+    let named: Vec<_> = paths.by_ref().take(most).map(ToString::to_string).collect();
+    named.join(", ") + if paths.next().is_some() { " and others" } else { "" }
 }
 
 fn unguarded(error: &Error) -> String {

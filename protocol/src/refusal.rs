@@ -18,21 +18,31 @@ pub struct Verdict {
 #[serde(rename_all = "snake_case")]
 pub enum Refusal {
     NoLease(Error),
-    /// The guard's first few objections, and how many more it had.
+    /// The guard's first few objections, and the other files that it has any to.
     Guard {
         objections: Vec<Objection>,
-        more: usize,
+        more: Vec<RepoPath>,
     },
     /// The coordinator could not be asked.
     Unguarded(Error),
 }
 
 impl Refusal {
+    pub const MOST_EXPLAINED: usize = 4;
+
     /// `None` if there are no objections.
     pub fn by_guard(mut objections: Vec<Objection>) -> Option<Self> {
-        const MOST: usize = 4;
-        let more = objections.len().saturating_sub(MOST);
-        objections.truncate(MOST);
+        let rest = objections.split_off(objections.len().min(Self::MOST_EXPLAINED));
+        let mut more = Vec::new();
+        for objection in rest {
+            match objection {
+                Objection::TooLarge { path, .. } | Objection::Overlap { path, .. } => {
+                    more.push(path)
+                }
+                Objection::Stale(file) => more.push(file.path),
+                of_git => objections.push(of_git),
+            }
+        }
         (!objections.is_empty()).then_some(Self::Guard { objections, more })
     }
 }
@@ -57,6 +67,7 @@ pub enum Objection {
         effect: SweepEffect,
         agent: AgentId,
         others: Authors,
+        /// The first few that were found.
         paths: BTreeSet<RepoPath>,
     },
     ForeignStash {

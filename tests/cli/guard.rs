@@ -411,3 +411,13 @@ fn reading_a_few_lines_is_no_licence_to_drop_anothers_edit_in_the_rest() {
     a.write("a.txt", ABC).refused("read all of a.txt");
     a.write("a.txt", &abc_with(&["one", "nine"])).silent();
 }
+
+#[test]
+fn a_refusal_of_many_files_names_them_and_reserves_only_those_that_it_explains() {
+    let repo = crate::repo();
+    let (a, b) = (repo.agent("a"), repo.agent("b"));
+    a.event("SessionStart");
+    (0..9).for_each(|number| drop(b.write(&format!("d/{number}"), "b's\n").passed()));
+    (0..2).for_each(|_| drop(a.bash("rm d/*").refused("5 more files: d/4, d/5, d/6, d/7, d/8.")));
+    assert_eq!(repo.mflow("locks --json").items().len(), 4);
+}

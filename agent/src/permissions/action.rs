@@ -89,12 +89,13 @@ impl FromStr for Action {
         };
         let run = |(git, network)| {
             let command = words.strip_prefix(run_with(git, network))?.to_owned();
-            Some(Self::Run { command, git, network })
+            (!command.trim().is_empty()).then_some(Self::Run { command, git, network })
         };
         let mut reaches = [(false, false), (true, false), (false, true), (true, true)].into_iter();
         write().or_else(|| reaches.find_map(run)).ok_or_else(|| {
             Error::usage(format!("`{}` is not an action", text::one_line(words))).hint(
-                "write it like `run: cargo test`, `run with network: npm ci` or `write src/a.rs`",
+                "write it like `run: cargo test`, `run with network: npm ci` or `write src/a.rs`, \
+                    with a file's path from the top of the worktree",
             )
         })
     }
@@ -118,7 +119,8 @@ mod tests {
 
     #[test]
     fn a_grant_that_could_never_apply_is_an_error() {
-        for words in ["run with sudo: ls", "write ", "write ../a", "write \"a", "delete a"] {
+        for words in ["run with sudo: ls", "run: ", "write ", "write ../a", "write \"a", "delete a"]
+        {
             assert!(words.parse::<Action>().is_err(), "{words}");
         }
         let action: Action = "run with network: npm ci".parse().unwrap();

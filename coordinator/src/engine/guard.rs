@@ -153,7 +153,12 @@ impl Engine {
                 .try_for_each(|event| self.emit(Happening::Edit(EditEvent::Overlap, event)))?;
             objections.push(match refusal {
                 None => continue,
-                Some(Refusal::Stale(stale)) => self.record_stale(key, tool, file, stale)?,
+                Some(Refusal::Stale(stale)) => {
+                    // A file is kept from others only for an agent that is told so.
+                    stale.earns_reservation &=
+                        objections.len() < mflow_protocol::Refusal::MOST_EXPLAINED;
+                    self.record_stale(key, tool, file, stale)?
+                }
                 Some(Refusal::Other(objection)) => objection.clone(),
             });
         }

@@ -1,6 +1,7 @@
 //! Requests for approval, and the grants that outlast one.
 
 use mflow_agent::new_id;
+use mflow_agent::permissions::Action;
 use mflow_platform::os;
 use mflow_platform::stored::Codec;
 use mflow_protocol::{Code, Error, Result, Timestamp, named, text};
@@ -178,7 +179,11 @@ impl Store {
     /// The grant with that id or action, or all of them.
     pub fn revoke(&self, name: Option<&str>) -> Result<Vec<Grant>> {
         let mut revoked = self.grants()?;
-        revoked.retain(|grant| name.is_none_or(|name| name == grant.id || name == grant.action));
+        let spelled = name.and_then(|name| Some(name.parse::<Action>().ok()?.to_string()));
+        revoked.retain(|grant| {
+            name.is_none_or(|name| name == grant.id || name == grant.action)
+                || spelled.as_ref() == Some(&grant.action)
+        });
         if let (Some(name), []) = (name, &revoked[..]) {
             return Err(Error::usage(format!("there is no grant `{}`", text::one_line(name)))
                 .hint("`mflow permissions` lists them"));
