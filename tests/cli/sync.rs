@@ -40,7 +40,8 @@ fn a_grant_brings_the_last_holders_edit_and_the_guard_names_its_author() {
 fn every_kind_of_change_travels_also_to_a_newcomer_and_private_files_never_do() {
     let (team, first, second) = pair();
     first.sh("mkdir -p d/e .claude; echo x > d/e/new; mv old moved; chmod +x a.txt; head -c 3000000 /dev/urandom > large; \
-        head -c 17000000 /dev/zero > huge; for f in .env x.log .claude/settings.json .mflowignore; do echo s > $f; done").ok();
+        truncate -s 17000000 ../huge; mv ../huge .; \
+        for f in .env x.log .claude/settings.json .mflowignore; do echo s > $f; done").ok();
     let hash = first.sh("cksum < large").stdout;
     let arrived = format!(
         "[ -f d/e/new -a -f moved -a ! -e old -a -x a.txt ] && [ \"$(cksum < large)\" = '{}' ]",
