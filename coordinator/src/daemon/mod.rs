@@ -80,8 +80,8 @@ fn serve(options: &Options, ready: impl FnOnce()) -> Result<()> {
         tracing::info!(pid = std::process::id(), "serving");
         daemon.serve(socket).await
     });
-    // A worker may be in the middle of hashing a large file.
-    runtime.shutdown_background();
+    // The store is closed only once the workers have let go of it, but one may be hashing a large file.
+    runtime.shutdown_timeout(Duration::from_secs(1));
     match &served {
         Err(error) if error.code == Code::Corrupt => set_store_aside(state, error)?,
         Err(error) => tracing::error!(%error, "stopping"),
