@@ -60,8 +60,8 @@ impl Walk {
     }
 
     pub fn script(&mut self, script: &str) {
-        // The parser never returns from a `<<''` whose line has no end. A `\` may take one of these.
-        let script = format!("{script}\n\n");
+        // A `<<''` needs its line's end and an empty line, and a `\` may take one more.
+        let script = format!("{script}\n\n\n");
         match Parser::new(script.as_bytes(), &self.options).parse_program() {
             Ok(program) if self.depth < limits::SHELL_DEPTH => {
                 self.depth += 1;
