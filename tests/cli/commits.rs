@@ -322,3 +322,17 @@ fn a_change_that_a_person_takes_back_is_not_committed_until_it_returns() {
     repo.mflow("commit --agent claude:a -m rest").ok();
     assert_eq!(committed(&repo), abc_with(&["one", "nine"]));
 }
+
+/// With two such headings in HEAD, git would later put the release's name on the wrong one.
+#[test]
+fn a_heading_that_earlier_work_had_for_a_while_is_not_committed_ahead_of_that_work() {
+    let repo = mflow_testkit::Scratch::repository(crate::MFLOW, &[("log", "v1\n")]).activated();
+    repo.agent("a").edit("log", "v1\n", "next\n* a\nv1\n").passed();
+    repo.agent("b").edit("log", "next\n", "v2\n").passed();
+    repo.agent("c").edit("log", "v2\n", "next\n* c\nv2\n").passed();
+    repo.mflow("commit --agent claude:c -m c").exits(4).says("builds on uncommitted work");
+    for agent in ["a", "b", "c"] {
+        repo.mflow(&format!("commit --agent claude:{agent} -m {agent}")).ok();
+    }
+    assert_eq!(repo.sh("git status --porcelain").stdout, "");
+}

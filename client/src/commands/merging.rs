@@ -18,10 +18,16 @@ pub struct Merger<'a> {
 }
 
 impl Merger<'_> {
-    pub fn merge(
+    pub fn merge(&mut self, path: &RepoPath, versions: [&Content; 3]) -> Result<Option<Content>> {
+        self.merge_with_care(path, versions, || Ok(false))
+    }
+
+    /// `is_risky` is asked where git has a conflict, and says whether that should stand.
+    pub fn merge_with_care(
         &mut self,
         path: &RepoPath,
         versions @ [base, ours, theirs]: [&Content; 3],
+        is_risky: impl FnOnce() -> Result<bool>,
     ) -> Result<Option<Content>> {
         if ours == base || ours == theirs {
             return Ok(Some(theirs.clone()));
@@ -33,6 +39,8 @@ impl Merger<'_> {
             && let Some(merged) = git.merge(path, versions)?
         {
             return Ok(Some(merged));
+        } else if is_risky()? {
+            return Ok(None);
         }
         let changes = history_of(self.files, path).map_or(&[][..], |history| &history.changes);
         let ends = changes

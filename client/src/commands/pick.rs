@@ -131,13 +131,12 @@ impl Target for OnCommit<'_> {
             Form::Git(blob) if is_filtered => self.git().checkout_of(path, blob)?,
             _ => None,
         };
-        match (
-            Blob::merge(blobs.each_ref(), |versions| self.merger.merge(path, versions))?,
-            on_disk,
-        ) {
-            (None, Some(ours)) => {
-                Ok(self.merger.merge(path, [base, &ours, theirs])?.map(Form::Disk))
-            }
+        let (file, load) = (self.uncommitted.get(path), self.merger.load);
+        let is_risky = || file.map_or(Ok(false), |it| it.had_lines_added_by(base, theirs, load));
+        let mut merge =
+            |versions: [&Content; 3]| self.merger.merge_with_care(path, versions, is_risky);
+        match (Blob::merge(blobs.each_ref(), &mut merge)?, on_disk) {
+            (None, Some(ours)) => Ok(merge([base, &ours, theirs])?.map(Form::Disk)),
             (merged, _) => Ok(merged.map(Form::Git)),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mflow_platform::git::{Committed, Reader};
 use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result, Reversal, Version};
-use mflow_text::{Content, Hunk, hunks, merge};
+use mflow_text::{Content, Hunk, hunks, merge, words};
 
 use super::Load;
 use super::anchor::{Anchor, Search};
@@ -272,6 +272,29 @@ impl<'a> Uncommitted<'a> {
         let since =
             self.history.changes.iter().filter(|it| it.id > self.anchor.through || is_pending(it));
         since.take_while(|change| !is_others(change)).map(|change| change.after).collect()
+    }
+
+    /// Whether the change from `before` to `after` adds a line that earlier uncommitted work had for a while,
+    /// like a changelog's heading. Committed ahead of that work, it would be taken for that work's own line.
+    pub fn had_lines_added_by(
+        &self,
+        before: &Content,
+        after: &Content,
+        load: Load<'_>,
+    ) -> Result<bool> {
+        const REACH: usize = 32;
+        let had = before.line_set();
+        let mut added = after.lines();
+        added.retain(|line| !had.contains(line) && words(line).next().is_some());
+        let at = self.pending.iter().rposition(|it| it.change.before == before.version());
+        for earlier in self.pending[..at.unwrap_or(0)].iter().rev().take(REACH) {
+            let version = load(earlier.change.after)?;
+            let lines = version.line_set();
+            if added.iter().any(|line| lines.contains(line)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// For a [`mflow_protocol::Receipt`]: where the commit stands once it has `taken` too.
