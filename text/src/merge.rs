@@ -182,7 +182,7 @@ fn without_repeated_start<'a>(group: &[Edit<'a>]) -> Vec<Edit<'a>> {
     group
 }
 
-fn is_subsequence(part: &[Line<'_>], whole: &[Line<'_>]) -> bool {
+pub fn is_subsequence(part: &[Line<'_>], whole: &[Line<'_>]) -> bool {
     let mut whole = whole.iter();
     part.iter().all(|line| whole.any(|other| other == line))
 }

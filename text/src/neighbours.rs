@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use bstr::ByteSlice;
 
+use super::merge::is_subsequence;
 use super::{Content, Hunk, hunks, lines, words};
 
 /// One side replaces some of the base's lines with these.
@@ -109,7 +110,24 @@ pub fn merge_neighbours(
     if stays_open && bytes.ends_with(end) {
         bytes.truncate(bytes.len() - end.len());
     }
-    Some(Content::new(bytes))
+    // One side's lines may belong in the middle of the other's, which only a real version can show.
+    let merged = Content::new(bytes);
+    let is_it = |version: &&Content| is_other_order(version, &merged, [&ours, &theirs]);
+    Some(versions.iter().find(is_it).cloned().unwrap_or(merged))
+}
+
+/// Whether `version` has just the lines of `merged`, and those of each side in that side's order.
+fn is_other_order(version: &Content, merged: &Content, sides: [&[&[u8]]; 2]) -> bool {
+    let (order, joined) = (version.lines(), merged.lines());
+    let keeps_order = |side: &[&[u8]]| {
+        let gone: HashSet<_> = hunks(side, &joined).into_iter().flat_map(|it| it.before).collect();
+        let kept: Vec<_> =
+            (0..side.len()).filter(|at| !gone.contains(at)).map(|at| side[at]).collect();
+        is_subsequence(&kept, &order)
+    };
+    version.exists()
+        && version.line_counts() == merged.line_counts()
+        && sides.into_iter().all(keeps_order)
 }
 
 /// The merge of changes that lie so far apart that every diff gives the same, so git needn't be asked.
@@ -213,6 +231,8 @@ mod tests {
         assert_eq!(merged("az", "axz", "ayz", "axyz").as_deref(), Some("axyz"));
         assert_eq!(merged("az", "axz", "ayz", "aywxz").as_deref(), Some("ayxz"));
         assert_eq!(merged("az", "axz", "axyz", ""), None);
+        assert_eq!(merged("az", "axwz", "ayz", "axywz").as_deref(), Some("axywz"));
+        assert_eq!(merged("az", "axwz", "ayz", "awyxz").as_deref(), Some("ayxwz"));
     }
 
     #[test]
