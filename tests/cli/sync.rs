@@ -126,6 +126,21 @@ fn git_here_takes_nothing_from_there() {
 }
 
 #[test]
+fn a_stash_and_an_edit_that_are_noticed_as_one_change_take_nothing_from_there() {
+    let (_team, first, second) = pair();
+    first.sh("sed -i s/two/TWO/ a.txt").ok();
+    second.until("grep -q TWO a.txt");
+    flush(&first, &second);
+    let coordinator = second.coordinator_pid();
+    signal(coordinator, Signal::STOP);
+    // The edit must be later than git's index.
+    second.sh("git stash -q && sleep 0.05 && sed -i s/nine/NINE/ a.txt").ok();
+    signal(coordinator, Signal::CONT);
+    first.until("grep -q NINE a.txt");
+    assert_eq!(first.read("a.txt"), abc_with(&["two", "nine"]));
+}
+
+#[test]
 fn a_new_file_that_is_rewritten_just_before_git_runs_still_travels() {
     let (_team, first, second) = pair();
     first.write("new", "one\n");

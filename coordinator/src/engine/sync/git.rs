@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use mflow_protocol::{ChangeKind, RepoPath, Result, Timestamp, limits};
+use mflow_protocol::{ChangeId, ChangeKind, RepoPath, Result, Timestamp, limits};
 use mflow_text::Content;
 
 use super::track::Copy;
@@ -149,6 +149,9 @@ impl Engine {
         let limit = Some(if track.is_new() { 1 } else { limits::TRACED_CHANGES });
         let changes =
             self.store.changes(&Filter { limit, ..Filter::applied(&file(path), track.seen_to) })?;
+        if !track.is_new() && changes.iter().any(|it| it.kind == ChangeKind::Git) {
+            return Ok(true);
+        }
         let unexplained = changes.iter().filter(|it| {
             matches!(it.kind, ChangeKind::External | ChangeKind::Shell | ChangeKind::Git)
         });
@@ -163,8 +166,31 @@ impl Engine {
             folders.ancestors().filter_map(|folder| RepoPath::from_relative(folder).ok());
         let touched: Option<Timestamp> =
             folders.find_map(|path| self.host.files().changed_at(root, &path));
-        Ok(ran_at + SLACK[usize::from(!found.content.exists())]
-            >= touched.map_or(noticed, |it| it.min(noticed)))
+        let changed = touched.map_or(noticed, |it| it.min(noticed));
+        Ok(ran_at + SLACK[usize::from(!found.content.exists())] >= changed
+            || self.may_hide_reset(path, track, changed)?)
+    }
+
+    /// Whether HEAD was reset, as a stash does, after the shared version was written and just before
+    /// the file `changed`. An edit that follows so closely is often noticed as one change with git's.
+    fn may_hide_reset(
+        &mut self,
+        path: &RepoPath,
+        track: &Track,
+        changed: Timestamp,
+    ) -> Result<bool> {
+        const CLOSELY: Duration = Duration::from_secs(2);
+        let moved = self.host.files().git_activity(self.trees.root(MAIN)).moved_head_at;
+        let Some(moved) = moved.filter(|it| !track.is_new() && *it + CLOSELY >= changed) else {
+            return Ok(false);
+        };
+        let latest = Filter {
+            limit: Some(limits::TRACED_CHANGES),
+            ..Filter::applied(&file(path), ChangeId(0))
+        };
+        let changes = self.store.changes(&latest)?;
+        let shared = changes.iter().find(|it| it.after == track.last().state.content.version);
+        Ok(shared.is_some_and(|it| it.time <= moved))
     }
 
     /// As `git checkout COMMIT -- FILE` leaves it.
