@@ -50,6 +50,23 @@ fn a_version_that_comes_and_goes_while_a_worker_has_its_file_is_journaled() {
 }
 
 #[test]
+fn a_stash_that_is_examined_only_after_the_pull_and_the_pop_is_still_gits() {
+    let repo =
+        Scratch::repository(MFLOW, &[("s.enc", ABC), (".gitattributes", "*.enc filter=slow\n")]);
+    repo.sh("git switch -qc ahead && sed -i s/nine/NINE/ s.enc && git commit -qam nine && git switch -q main").ok();
+    let repo = repo.activated();
+    repo.agent("a").edit("s.enc", "one", "ONE").silent();
+    let filter = "if mkdir ../once; then echo > ../began; read go < ../gate; fi; cat";
+    repo.sh(&format!("mkfifo ../began ../gate && git config filter.slow.smudge '{filter}'")).ok();
+    repo.sh("sed -i s/five/FIVE/ s.enc && git add s.enc && cat ../began").ok();
+    repo.sh("git stash -q && mflow log --path other && git merge -q ahead && git stash pop -q")
+        .ok();
+    repo.sh("echo go > ../gate").ok();
+    repo.mflow("commit --agent claude:a -m one").ok();
+    assert_eq!(repo.sh("git show HEAD:s.enc").stdout, abc_with(&["one", "nine"]));
+}
+
+#[test]
 fn an_agents_work_is_committed_and_undone_while_another_file_is_stuck() {
     let (repo, filter) = behind_a_stuck_filter();
     repo.agent("b").edit("a.txt", "one", "ONE").silent();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use mflow_client::history::is_executable;
 use mflow_platform::git::{Arrival, Reader, TreeEntry, Visit};
-use mflow_protocol::{ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
+use mflow_protocol::{Change, ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
 use mflow_text::{Content, merge};
 
 use super::carried::comeback;
@@ -33,6 +33,11 @@ fn is_in(git: &mut Reader, commit: &str, path: &RepoPath, content: &Content) -> 
 
 pub(super) fn has_markers(content: &Content) -> bool {
     content.text().is_some_and(|text| text.contains_str("<<<<<<< "))
+}
+
+/// Whether git took work out of the file by this change, and has not brought it back.
+fn holds_work(change: &Change) -> bool {
+    change.kind == ChangeKind::Git && !change.settled && !change.reversal.undoes.is_empty()
 }
 
 /// What git has to say of one change.
@@ -81,6 +86,31 @@ impl Question<'_> {
             }
         }
         Ok(after.exists())
+    }
+
+    /// A commit that HEAD has lately left, and that has the file as `content`.
+    fn left_with(&mut self, content: &Content) -> Result<Option<Visit>> {
+        for visit in self.recent.iter().skip(1).filter(|_| content.exists()) {
+            if is_in(self.git, &visit.commit, self.path, content)? {
+                return Ok(Some(visit.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether git could have made the file so before it moved HEAD on. For a version that is examined late.
+    fn was_checked_out(&mut self) -> Result<bool> {
+        let left = self.left_with(&self.step.after)?;
+        Ok(!self.step.changes_mode() && left.is_some_and(|it| it.arrival != Arrival::Commit))
+    }
+
+    /// If the change may begin with a checkout: the commit that was left, and the rest of the change.
+    fn after_checkout(&mut self) -> Result<Option<(String, Transition)>> {
+        let Some(left) = self.left_with(&self.step.before)? else { return Ok(None) };
+        let entry = self.git.file(self.head.as_deref(), self.path)?;
+        let before = self.git.checked_out(entry, self.path)?.content;
+        let rest = Transition { before, after: self.step.after.clone(), modes: self.step.modes };
+        Ok((rest.before.exists() && rest.before != self.step.before).then_some((left.commit, rest)))
     }
 
     /// The commit from which HEAD has moved, if git has carried the uncommitted part of the file along.
@@ -169,12 +199,17 @@ impl Inquiry<'_, '_> {
                 .zip(found.changed_at)
                 .is_some_and(|(moved, changed)| moved < changed);
         let may_precede_head = returned.is_none() && !follows_head;
-        let is_in_operation = has_run && self.sources.files(file.tree).0.is_in_git_operation(root);
+        let (files, root) = self.sources.files(file.tree);
+        let is_in_operation = has_run && files.is_in_git_operation(root);
+        let has_git_gone_on = activity.moved_head_at >= found.changed_at
+            && files.changed_at(root, &file.path) != found.changed_at;
         let cleans = runners.iter().any(|key| self.case.writers.commands[key].cleans);
         let Some(git) = self.sources.git(file.tree)? else { return Ok(None) };
         let is_untracked = !step.after.exists() && git.file(head.as_deref(), &file.path)?.is_none();
         let mut question = Question { git, path: &file.path, step, head, recent };
-        let is_reset = has_run && question.is_checked_out(may_precede_head)?;
+        let is_reset = has_run
+            && (question.is_checked_out(may_precede_head)?
+                || (has_git_gone_on && question.was_checked_out()?));
         let is_stashed = (is_reset || is_untracked) && question.is_stashed()?;
         if is_reset || is_stashed || (is_untracked && cleans) {
             let pending = self.sources.pending_lately(file, history, AfterReset::Uncommitted)?;
@@ -190,6 +225,13 @@ impl Inquiry<'_, '_> {
         let from = if has_run { question.carried_from()? } else { None };
         let is_gits =
             has_run && (is_conflict || (may_be_staged && question.is_staged()?) || from.is_some());
+        if has_run
+            && !is_gits
+            && history.changes.iter().any(holds_work)
+            && let Some((left, rest)) = question.after_checkout()?
+        {
+            return Ok(self.pop_after_checkout(history, &left, &rest)?.map(|it| (it, false)));
+        }
         let reversal = match returned {
             _ if !is_gits => return Ok(None),
             Some(reversal) => reversal.clone(),
@@ -200,5 +242,19 @@ impl Inquiry<'_, '_> {
             None => self.sources.left_behind(file, history, from.as_deref())?,
         };
         Ok(Some((reversal, false)))
+    }
+
+    /// A pull and the pop after it are often seen as one change, of which `rest` is the pop.
+    fn pop_after_checkout(
+        &mut self,
+        history: &FileHistory,
+        left: &str,
+        rest: &Transition,
+    ) -> Result<Option<Reversal>> {
+        let Some(away) = comeback(self.sources, history, rest)?.filter(|it| holds_work(it)) else {
+            return Ok(None);
+        };
+        let stayed = self.sources.left_behind(&self.case.file, history, Some(left))?;
+        Ok(Some([stayed, away.inverse()].into_iter().collect()))
     }
 }
