@@ -4,6 +4,18 @@ use mflow_testkit::{Scratch, await_exit};
 
 use crate::{FILES, MFLOW, repo};
 
+/// SQLite's log may have pages to reuse, and gives its space back when it closes, so that is used up too.
+fn fill_disk(repo: &Scratch) {
+    for _ in 0..2 {
+        let mut answers = (0..200).map(|_| {
+            repo.sh("cat /dev/zero >> ../filler").exits(1);
+            repo.agent("y").edit("a", "two", "two")
+        });
+        answers.find(|it| it.refusal.is_some()).expect("a refusal").refused("free some space");
+    }
+    repo.sh("cat /dev/zero >> ../filler").exits(1);
+}
+
 #[test]
 fn a_full_disk_is_named_refuses_writes_and_loses_nothing() {
     let around = Scratch::repository(MFLOW, &FILES);
@@ -17,7 +29,7 @@ fn a_full_disk_is_named_refuses_writes_and_loses_nothing() {
         if !is_running {
             repo.mflow("stop").ok();
         }
-        repo.sh("cat /dev/zero > ../filler").exits(1);
+        fill_disk(&repo);
         repo.agent("y").edit("a", "two", "TWO").refused("free some space");
         repo.mflow("undo").exits(5).says("free some space");
         repo.mflow("status").exits(5).says("is full");
