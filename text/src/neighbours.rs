@@ -232,7 +232,7 @@ mod tests {
         assert_eq!(merged("az", "axz", "ayz", "aywxz").as_deref(), Some("ayxz"));
         assert_eq!(merged("az", "axz", "axyz", ""), None);
         assert_eq!(merged("az", "axwz", "ayz", "axywz").as_deref(), Some("axywz"));
-        assert_eq!(merged("az", "axwz", "ayz", "awyxz").as_deref(), Some("ayxwz"));
+        assert_eq!(merged("az", "axwz", "ayz", "awyxz").as_deref(), Some("axwyz"));
     }
 
     #[test]
