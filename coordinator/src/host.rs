@@ -1,8 +1,9 @@
 //! What the engine needs of the machine. A simulation supplies its own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use mflow_platform::git::{Reader, Uncommitted, Visit};
+use mflow_platform::git::{HeadLog, Reader, Uncommitted};
 use mflow_platform::os::{Process, ProcessInfo};
 use mflow_protocol::{Error, RepoPath, Result, Root, Timestamp};
 use mflow_text::Content;
@@ -157,9 +158,8 @@ pub trait Files {
         None
     }
 
-    /// Newest first.
-    fn recent_heads(&mut self, _root: &Root) -> Vec<Visit> {
-        Vec::new()
+    fn head_log(&mut self, _root: &Root) -> Arc<HeadLog> {
+        Arc::default()
     }
 
     /// Whether git has stopped in the middle of a merge, a rebase or the like.
@@ -226,6 +226,12 @@ pub trait Host {
     /// Goes on with the oldest answer that ended in [`News::More`].
     fn more_news(&mut self) -> Vec<News> {
         Vec::new()
+    }
+
+    /// Whether all that was written to the file since this was last asked of it came from one
+    /// program, which had it open then already.
+    fn is_same_write(&mut self, _root: &Root, _path: &RepoPath) -> bool {
+        false
     }
 
     /// The engine has nothing left to look at for now.

@@ -421,3 +421,17 @@ fn a_refusal_of_many_files_names_them_and_reserves_only_those_that_it_explains()
     (0..2).for_each(|_| drop(a.bash("rm d/*").refused("5 more files: d/4, d/5, d/6, d/7, d/8.")));
     assert_eq!(repo.mflow("locks --json").items().len(), 4);
 }
+
+#[test]
+fn a_file_that_is_too_long_to_read_can_be_replaced_once_it_is_committed() {
+    let repo = repo();
+    let a = repo.agent("a");
+    a.read("a.txt");
+    repo.sh("seq 5000 > table").ok();
+    for _ in 0..2 {
+        a.bash("seq 3 > table").refused("read");
+    }
+    repo.sh("seq 6000 > table && git add table && git commit -qm table").ok();
+    a.bash("seq 3 > table").refused("repeat the call");
+    a.bash("seq 3 > table").passed();
+}

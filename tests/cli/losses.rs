@@ -51,6 +51,31 @@ fn a_loss_that_was_meant_can_be_dismissed() {
 }
 
 #[test]
+fn a_change_whose_loss_was_meant_is_not_committed_for_its_agent() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").silent();
+    repo.write("a.txt", abc_with(&["nine"]));
+    repo.mflow(&format!("restore {} --dismiss", last_kept(&repo))).ok();
+    repo.agent("a").edit("a.txt", "five", "FIVE").passed();
+    repo.mflow("commit --agent claude:a -m five").ok();
+    assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["five"]));
+    repo.mflow("commit 2 -m nine").ok();
+    assert_eq!(repo.sh("git status --short a.txt").stdout, "");
+}
+
+#[test]
+fn a_loss_is_listed_for_each_agent_that_lost_lines() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").silent();
+    repo.agent("b").edit("a.txt", "five", "FIVE").passed();
+    repo.write("a.txt", abc_with(&["nine"]));
+    for agent in ["claude:a", "claude:b"] {
+        let kept = repo.mflow(&format!("log --kept --json --agent {agent}")).ok().items();
+        assert_eq!(kept.len(), 1, "{agent}");
+    }
+}
+
+#[test]
 fn an_ignored_file_that_a_command_replaces_or_removes_can_be_restored() {
     let repo = Scratch::repository(MFLOW, &[(".gitignore", ".env\n")]).activated();
     repo.write(".env", "KEY=1\n");

@@ -63,3 +63,27 @@ fn a_file_that_is_emptied_and_then_written_by_an_agent_has_both_changes() {
     let log = repo.mflow("log --json").items();
     assert_eq!((log.len(), &log[0]["agent"]), (2, &json!("claude:a")));
 }
+
+#[test]
+fn new_content_that_is_caught_half_written_is_undone_whole() {
+    for (file, earlier) in [("a.txt", Some(ABC)), ("new.txt", None)] {
+        let repo = repo();
+        repo.sh(&format!("(echo 1; mflow log >&2; echo 2; mflow log >&2; echo 3) > {file}")).ok();
+        assert_eq!(repo.mflow("log --json").items().len(), 1);
+        repo.mflow("undo --last 1").ok();
+        assert_eq!(repo.sh(&format!("cat {file}")).stdout, earlier.unwrap_or_default());
+    }
+}
+
+#[test]
+fn a_persons_line_after_a_scripts_finished_write_is_a_change_of_its_own() {
+    let repo = repo();
+    let script = repo.agent("a").running("./script");
+    script.before().passed();
+    pass_through(&repo, &[&abc_with(&["two"])]);
+    repo.sh("echo mine >> a.txt").ok();
+    script.after(json!({}));
+    repo.mflow("assign 1 --to claude:a").ok();
+    repo.mflow("commit --agent claude:a --unsure leave -m two").ok();
+    assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["two"]));
+}

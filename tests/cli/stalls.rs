@@ -67,6 +67,32 @@ fn a_stash_that_is_examined_only_after_the_pull_and_the_pop_is_still_gits() {
 }
 
 #[test]
+fn work_keeps_its_author_through_a_rebase_that_is_over_before_its_stash_is_examined() {
+    for (upstream, name) in [("true", "s.enc"), ("git mv s.enc t.enc", "t.enc")] {
+        let files = [("s.enc", ABC), (".gitattributes", "*.enc filter=slow\n")];
+        let repo = Scratch::repository(MFLOW, &files);
+        repo.sh(&format!(
+            "git switch -qc ahead && sed -i s/nine/NINE/ s.enc && {upstream} && git commit -qam nine &&
+            git switch -q main && touch own && git add own && git commit -qm own"
+        ))
+        .ok();
+        let repo = repo.activated();
+        repo.agent("a").edit("s.enc", "one", "ONE").silent();
+        let filter = "if mkdir ../once; then echo > ../began; read go < ../gate; fi; cat";
+        repo.sh(&format!("mkfifo ../began ../gate && git config filter.slow.smudge '{filter}'"))
+            .ok();
+        repo.sh("sed -i s/five/FIVE/ s.enc && git add s.enc && cat ../began").ok();
+        repo.sh(
+            "git stash -q && mflow log --path other && git rebase -q ahead && git stash pop -q",
+        )
+        .ok();
+        repo.sh("echo go > ../gate").ok();
+        repo.mflow("undo --agent claude:a").ok();
+        assert_eq!(repo.read(name), abc_with(&["five", "nine"]));
+    }
+}
+
+#[test]
 fn an_agents_work_is_committed_and_undone_while_another_file_is_stuck() {
     let (repo, filter) = behind_a_stuck_filter();
     repo.agent("b").edit("a.txt", "one", "ONE").silent();

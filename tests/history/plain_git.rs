@@ -24,14 +24,11 @@ struct World {
     last_change: u64,
     /// On top of upstream's, so that they can be amended and reset.
     local_commits: usize,
-    /// Whether any question about authors is put up with, and whether one came.
-    may_ask: bool,
-    has_asked: bool,
     trace: Vec<String>,
 }
 
 impl World {
-    fn new(seed: u64, may_ask: bool) -> Self {
+    fn new(seed: u64) -> Self {
         let text = |file| -> String {
             let slot = |at| {
                 format!("// file {file}, before {at}\nslot {at};\n// file {file}, after {at}\n\n")
@@ -45,16 +42,7 @@ impl World {
             git fetch -q && git branch -q -u origin/main")
             .ok();
         let (rng, trace) = (ChaCha8Rng::seed_from_u64(seed), vec![format!("seed {seed}")]);
-        Self {
-            repo: repo.activated(),
-            rng,
-            turn: 0,
-            last_change: 0,
-            local_commits: 0,
-            may_ask,
-            has_asked: false,
-            trace,
-        }
+        Self { repo: repo.activated(), rng, turn: 0, last_change: 0, local_commits: 0, trace }
     }
 
     fn any_file(&mut self, folder: &str) -> String {
@@ -168,9 +156,7 @@ impl World {
         };
         // Work that a reset has uncommitted, and that git then renames, may be asked about.
         let has_run = |words| self.trace.iter().any(|line| line.contains(words));
-        let is_expected = has_run("git reset") && has_run("git mv");
-        if run.stderr.contains("--unsure") && (is_expected || self.may_ask) {
-            self.has_asked |= !is_expected;
+        if run.stderr.contains("--unsure") && has_run("git reset") && has_run("git mv") {
             return assert_eq!((self.marks(""), self.marks("HEAD")), (disk, head));
         }
         let wrong = (&self.marks("") ^ &expected.0, &self.marks("HEAD") ^ &expected.1);
@@ -187,27 +173,18 @@ impl Drop for World {
     }
 }
 
-/// Says whether mflow asked about an author that it could have known.
-fn play(seed: u64, may_ask: bool) -> bool {
-    let mut world = World::new(seed, may_ask);
-    for turn in 0..TURNS {
-        world.turn = turn;
-        match world.rng.random_range(0..10) {
-            0..5 => world.edit(),
-            5..9 => world.run_git(),
-            _ => world.commit_or_undo(),
-        }
-    }
-    world.commit_or_undo();
-    world.has_asked
-}
-
 #[test]
 fn an_agents_uncommitted_lines_stay_its_own_whatever_git_does_around_them() {
     for seed in seeds(3) {
-        // A file that is examined between git's writing it and moving HEAD is unsure. That is too rare to happen twice.
-        if play(seed, true) {
-            play(seed, false);
+        let mut world = World::new(seed);
+        for turn in 0..TURNS {
+            world.turn = turn;
+            match world.rng.random_range(0..10) {
+                0..5 => world.edit(),
+                5..9 => world.run_git(),
+                _ => world.commit_or_undo(),
+            }
         }
+        world.commit_or_undo();
     }
 }

@@ -324,7 +324,7 @@ impl Picker<'_> {
         conflict: &Conflict,
         uncommitted: &BTreeMap<&RepoPath, Uncommitted<'_>>,
     ) -> Result<Error> {
-        let Change { id, path, before, .. } = &conflict.step.change;
+        let Change { id, path, before, head, .. } = &conflict.step.change;
         let files =
             self.names_of(&conflict.path).into_iter().filter_map(|path| uncommitted.get(path));
         let others = files.flat_map(|file| &file.pending).map(|it| &it.change);
@@ -335,6 +335,10 @@ impl Picker<'_> {
         Ok(match &others[..] {
             _ if (self.load)(*before)?.bytes().is_none() => Error::refused(format!(
                 "the journal doesn't have what {path} held before change {id}"
+            ))
+            .hint("nothing was committed; take the file as it is with --together"),
+            [] if head.is_some() && head.as_deref() != self.commit => Error::refused(format!(
+                "change {id} to {path} was made on another commit, and conflicts with HEAD"
             ))
             .hint("nothing was committed; take the file as it is with --together"),
             [] => Error::refused(format!(

@@ -158,11 +158,12 @@ impl Engine {
             {
                 continue;
             }
+            let before = self.before_read(file);
             if let Ok(found) =
                 self.host.files().read_within(self.trees.root(file.tree), &file.path, allowance)
             {
                 allowance -= size_of(&found).min(allowance);
-                self.note_sighting(file, found, None, self.backlog.batch())?;
+                self.note_sighting(file, found, None, before)?;
             }
         }
         Ok(())
@@ -315,6 +316,7 @@ impl Engine {
                 break;
             }
             if !lane.found.contains_key(file) && self.backlog.last_sighting(file).is_none() {
+                let before = self.before_read(file);
                 let (root, most) = (self.trees.root(file.tree), self.jobs.allowance() / FILES);
                 let Ok(found) = self.host.files().read_within(root, &file.path, most) else {
                     break;
@@ -322,12 +324,7 @@ impl Engine {
                 if !self.backlog.is_reported(file) || self.is_of_removed_worktree(file)? {
                     break;
                 }
-                self.note_sighting(
-                    file,
-                    found.clone(),
-                    lane.closing.clone(),
-                    self.backlog.batch(),
-                )?;
+                self.note_sighting(file, found.clone(), lane.closing.clone(), before)?;
                 lane.note_read(file.clone(), found);
             }
             match self.backlog.first_sighting(file) {
@@ -352,12 +349,12 @@ impl Engine {
             lane.files.pop_front();
             return Ok(0);
         }
-        let (root, closing, batch) =
-            (self.trees.root(file.tree), lane.closing.clone(), self.backlog.batch());
+        let (before, closing) = (self.before_read(&file), lane.closing.clone());
+        let root = self.trees.root(file.tree);
         match self.host.files().read_within(root, &file.path, self.jobs.allowance()) {
             Ok(found) => {
                 let size = size_of(&found);
-                self.note_sighting(&file, found.clone(), closing, batch)?;
+                self.note_sighting(&file, found.clone(), closing, before)?;
                 lane.note_read(file, found);
                 return Ok(size);
             }
@@ -378,7 +375,7 @@ impl Engine {
                         engine.take_news(Freshness::Complete)?;
                         if engine.backlog.end_job(&file, job) {
                             let found = found?;
-                            engine.note_sighting(&file, found.clone(), closing, batch)?;
+                            engine.note_sighting(&file, found.clone(), closing, before)?;
                             if let Some(lane) = engine.lanes.all.get_mut(&id) {
                                 lane.note_read(file, found);
                             }

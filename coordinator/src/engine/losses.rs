@@ -37,7 +37,7 @@ impl Engine {
             return Err(Error::usage(format!("change {id} is no refused or buried version"))
                 .hint("`mflow log --kept` lists those"));
         }
-        self.store.settle(id, "").map(|()| Reply::Applied(Applied::default()))
+        self.store.dismiss(id).map(|()| Reply::Applied(Applied::default()))
     }
 
     /// Journals a version that is not in the file.
@@ -50,7 +50,7 @@ impl Engine {
     ) -> Result<ChangeId> {
         let modes = [self.store.head(file)?.and_then(|head| head.mode); 2];
         let step = Transition { before: from, after: to, modes };
-        Ok(self.journal(file, author, &step, Default::default(), self.now)?.id)
+        Ok(self.journal_now(file, author, &step, Default::default())?.id)
     }
 
     /// `suspects` may be the writer, where that is unsure.
@@ -67,6 +67,9 @@ impl Engine {
             ..Author::new(ChangeKind::Buried, loss.victims.iter().flatten().next().cloned())
         };
         let id = self.keep_version(file, author, loss.from.clone(), loss.to.clone())?;
+        for victim in loss.victims.iter().flatten().skip(1) {
+            self.store.add_concern(victim, id)?;
+        }
 
         let note = Note::of_loss(
             wording::lost(&file.path, loss, (writer, suspects), id, diff, *overlaps),

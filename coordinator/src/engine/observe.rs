@@ -3,9 +3,11 @@
 //! Whoever looks at a file first journals whatever has happened to it. The watcher only says where
 //! to look, so a lost event can delay a record but never fool the guard.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mflow_client::history::is_executable;
+use mflow_platform::git::HeadLog;
 use mflow_protocol::{AgentId, Result, Timestamp, limits};
 
 use super::Engine;
@@ -21,13 +23,29 @@ fn differs(head: Head, found: &Found) -> bool {
     head.version != found.content.version() || has_other_mode
 }
 
+/// How things stood just before a file was read.
+pub(super) struct BeforeRead {
+    batch: Batch,
+    /// Most files that nothing has reported are unchanged, so for those git is asked only if need be.
+    head: Option<Arc<HeadLog>>,
+}
+
 impl Engine {
+    pub(super) fn before_read(&mut self, file: &File) -> BeforeRead {
+        let head = self.backlog.is_reported(file).then(|| self.head_log(file.tree));
+        BeforeRead { batch: self.backlog.batch(), head }
+    }
+
+    fn head_log(&mut self, tree: u32) -> Arc<HeadLog> {
+        self.host.files().head_log(self.trees.root(tree))
+    }
+
     /// Reads `file` and journals how it came to be so, while everyone waits. That is quick once a
     /// lane has been through it, and the only way where there is no request to park.
     pub(super) fn observe(&mut self, file: &File) -> Result<Found> {
         self.backlog.cancel_job(file);
-        let found = self.read(file);
-        self.note_sighting(file, found.clone(), None, self.backlog.batch())?;
+        let (before, found) = (self.before_read(file), self.read(file));
+        self.note_sighting(file, found.clone(), None, before)?;
         while let Some(next) = self.backlog.next_to_examine(file) {
             self.backlog.cancel_job(&next);
             let case = self.case_of(&next);
@@ -43,10 +61,10 @@ impl Engine {
         file: &File,
         found: Found,
         closing: Option<CallKey>,
-        read_in: Batch,
+        before: BeforeRead,
     ) -> Result<()> {
         let head = self.store.head(file)?;
-        let mut sighting = self.backlog.take(file, found, read_in);
+        let mut sighting = self.backlog.take(file, found, before.batch);
         let found = &sighting.found;
         if sighting.clues.is_some() && head.is_none_or(|head| head.mode != found.mode) {
             self.note_for_sync(file);
@@ -71,6 +89,8 @@ impl Engine {
             _ => {}
         }
         sighting.closing = closing;
+        sighting.head = before.head.unwrap_or_else(|| self.head_log(file.tree));
+        sighting.is_same_write = self.host.is_same_write(self.trees.root(file.tree), &file.path);
         self.backlog.push(file, sighting);
         Ok(())
     }
@@ -131,6 +151,7 @@ impl Engine {
         let (found, clues) = (sighting.found.clone(), sighting.clues.clone());
         let (closing, scan, knows_source) =
             (sighting.closing.clone(), sighting.scan, sighting.source.is_some());
+        let (head, is_same_write) = (Arc::clone(&sighting.head), sighting.is_same_write);
         let writers = self.calls.writers_of(file, clues.as_ref().map(|clues| &*clues.suspects));
         let unreported_at =
             found.changed_at.filter(|_| clues.as_ref().is_some_and(|it| !it.are_reported()));
@@ -144,6 +165,8 @@ impl Engine {
             found,
             clues,
             scan,
+            head,
+            is_same_write,
             knows_source,
             writers,
         }
@@ -178,8 +201,8 @@ impl Engine {
                 }
             }
             Ok(Finding::NeedsSource(source)) => {
-                let missing = self.read(&source);
-                self.note_sighting(&source, missing, None, self.backlog.batch())?;
+                let (before, missing) = (self.before_read(&source), self.read(&source));
+                self.note_sighting(&source, missing, None, before)?;
                 if let Some(sighting) = self.backlog.first_sighting(file) {
                     sighting.source = Some(source);
                 }

@@ -18,7 +18,7 @@ impl Engine {
         found: &Found,
         explanation: Explanation,
     ) -> Result<()> {
-        let Explanation { earlier, entries, settles, replaces, .. } = explanation;
+        let Explanation { earlier, entries, settles, replaces, head, .. } = explanation;
         let Some(earlier) = earlier else { return Ok(()) };
         let mode = if Transition::between(&earlier, found).is_change() {
             earlier.mode
@@ -28,7 +28,7 @@ impl Engine {
         self.keep_if_room(&earlier.content)?;
         self.store
             .set_head(file, Head { version: earlier.content.version(), mode, seen: self.now })?;
-        entries.into_iter().try_for_each(|entry| self.record_entry(file, entry))?;
+        entries.into_iter().try_for_each(|entry| self.record_entry(file, entry, head.clone()))?;
         settles.into_iter().try_for_each(|loss| self.store.settle(loss, ""))?;
         if !replaces.is_empty() {
             self.agents.forget_notes_of_undoing(&replaces);
@@ -36,7 +36,12 @@ impl Engine {
         Ok(())
     }
 
-    fn record_entry(&mut self, file: &File, entry: Attribution) -> Result<()> {
+    fn record_entry(
+        &mut self,
+        file: &File,
+        entry: Attribution,
+        head: Option<String>,
+    ) -> Result<()> {
         let Attribution {
             author,
             step,
@@ -48,7 +53,7 @@ impl Engine {
             predicted_by,
             guessed_for,
         } = entry;
-        let change = self.journal(file, author, &step, reversal, time)?;
+        let change = self.journal(file, author, &step, reversal, time, head)?;
         let writer = change.agent.as_ref();
         if is_stashed {
             self.tell_of_stash(&change)?;
@@ -99,14 +104,27 @@ impl Engine {
         Ok(())
     }
 
+    /// For what mflow itself has just written or kept.
+    pub(super) fn journal_now(
+        &mut self,
+        file: &File,
+        author: Author,
+        step: &Transition,
+        reversal: Reversal,
+    ) -> Result<Change> {
+        let head = self.host.files().head(self.trees.root(file.tree));
+        self.journal(file, author, step, reversal, self.now, head)
+    }
+
     /// Adds a row to the journal. One that was applied moves the file's head, and is an event.
-    pub(super) fn journal(
+    fn journal(
         &mut self,
         file: &File,
         author: Author,
         step: &Transition,
         reversal: Reversal,
         time: Timestamp,
+        head: Option<String>,
     ) -> Result<Change> {
         let Transition { before, after, modes } = step;
         let working =
@@ -121,7 +139,6 @@ impl Engine {
                 _ => self.store.keep(content, self.now)?,
             }
         }
-        let head = self.host.files().head(self.trees.root(file.tree));
         let new =
             NewChange { time, file, author, turn, before, after, modes: *modes, head, reversal };
         let mut change = self.store.add_change(new)?;

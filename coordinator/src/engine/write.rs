@@ -360,13 +360,8 @@ impl Engine {
             ..content.clone().into()
         });
         let transition = Transition::between(&old, &new);
-        let change = self.journal(
-            &step.file,
-            plan.author.clone(),
-            &transition,
-            step.reversal.clone(),
-            self.now,
-        )?;
+        let change =
+            self.journal_now(&step.file, plan.author.clone(), &transition, step.reversal.clone())?;
         self.update_repair(&step.file, before, after, change.agent.as_ref(), None).map(|()| change)
     }
 

@@ -184,6 +184,7 @@ impl Write<'_> {
     }
 
     fn examine_unread(&self, sources: &mut Sources<'_>, view: &View) -> Result<Finding> {
+        const MOST_LINES_TO_READ: usize = 2000;
         let Self { writer, file, current, .. } = *self;
         let agent = &writer.id;
         if self.is_anchored() || !current.exists() {
@@ -222,10 +223,14 @@ impl Write<'_> {
             && changes.iter().all(|change| change.candidates.contains(agent));
         let is_repeated =
             view.refusal.as_ref().is_some_and(|refusal| refusal.shown == current.into());
-        if is_its_output && (is_repeated || *self.intent == Intent::MoveAway) {
+        // Nor can it read a huge file. If git has all of that, nothing can be lost.
+        let needs_no_read = is_its_output
+            || (current.lines().len() > MOST_LINES_TO_READ
+                && sources.uncommitted_changes(file)?.is_empty());
+        if needs_no_read && (is_repeated || *self.intent == Intent::MoveAway) {
             return Ok(Finding::Fine);
         }
-        let next = if is_its_output { NextStep::Repeat } else { NextStep::Read };
+        let next = if needs_no_read { NextStep::Repeat } else { NextStep::Read };
         Ok(Finding::Stale(Stale { changes, since, has_read: false, next }.into()))
     }
 

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use mflow_platform::git::HeadLog;
 use mflow_protocol::{RepoPath, Timestamp};
 
 use crate::calls::{CallKey, Suspects};
@@ -46,6 +47,10 @@ pub struct Sighting {
     /// A call that has just run.
     pub closing: Option<CallKey>,
     pub scan: Option<Scan>,
+    /// As it was when the file was read. By the time that it is examined, git may have gone on.
+    pub head: Arc<HeadLog>,
+    /// The program that was writing the version before has only gone on.
+    pub is_same_write: bool,
     /// The file that it may have been renamed from, which is journaled first.
     pub source: Option<File>,
     /// Changes with each step that is taken with it.
@@ -246,6 +251,8 @@ impl Backlog {
             clues: report.map(|it| it.clues),
             closing: None,
             scan,
+            head: Arc::default(),
+            is_same_write: false,
             source: None,
             step: 0,
             batch,

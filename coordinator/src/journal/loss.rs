@@ -104,7 +104,9 @@ fn find_loss_across_moves(
     }
     let lineage = FileHistory { changes, ..own };
     let mut pending = Vec::new();
-    if sources.committed(file, Revision::HEAD)?.exists() {
+    if let Some(head) = sources.head(file.tree)
+        && sources.committed(file, Revision::Commit(&head))?.exists()
+    {
         pending = sources.pending_lately(file, &lineage, AfterReset::Uncommitted)?;
     } else {
         pending.extend(sources.uncommitted_changes(file)?.iter().rev().map(Pending::plain));

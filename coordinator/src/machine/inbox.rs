@@ -9,6 +9,8 @@ use notify::event::{CreateKind, ModifyKind, RemoveKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
+use super::writes::OpenWrites;
+
 /// How long a file must be left alone before it is taken to be whole.
 pub const QUIET: Duration = Duration::from_millis(40);
 /// A file that is never left alone is looked at this often.
@@ -28,6 +30,7 @@ pub struct Pending {
 #[derive(Default)]
 struct Received {
     paths: BTreeMap<PathBuf, Pending>,
+    writes: OpenWrites,
     has_overflowed: bool,
     cookies: u64,
 }
@@ -51,7 +54,7 @@ impl Inbox {
             Self { received: Arc::default(), watcher: None, cookie: folder.join("cookie"), wake };
         let receiver = inbox.clone();
         let config = notify::Config::default()
-            .with_event_kinds(EventKindMask::CORE)
+            .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE)
             .with_follow_symlinks(false);
         let started = RecommendedWatcher::new(move |event| receiver.receive(event), config)
             .and_then(|mut watcher| {
@@ -79,10 +82,14 @@ impl Inbox {
         let Some(event) =
             event.ok().filter(|event| !event.need_rescan() && received.paths.len() < MOST_PENDING)
         else {
-            received.has_overflowed = true;
+            (received.has_overflowed, received.writes) = (true, OpenWrites::default());
             self.received.1.notify_all();
             return self.wake.notify_one();
         };
+        received.writes.follow(&event);
+        if event.kind.is_access() {
+            return;
+        }
         let may_be_folder = !matches!(
             event.kind,
             EventKind::Create(CreateKind::File)
@@ -146,6 +153,15 @@ impl Inbox {
             self.wake.notify_one();
         }
         (due, std::mem::take(&mut received.has_overflowed))
+    }
+
+    /// See [`crate::host::Host::is_same_write`].
+    pub fn is_same_write(&self, path: &Path) -> bool {
+        // Another program's write may be in the file already, and not yet among the events.
+        if lock(&self.received.0).writes.was_caught(path) {
+            self.sync();
+        }
+        lock(&self.received.0).writes.catch(path)
     }
 
     pub fn wake(&self) {

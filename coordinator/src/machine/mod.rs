@@ -9,6 +9,7 @@ mod rules;
 mod scan;
 mod tree;
 mod worktrees;
+mod writes;
 
 use std::collections::{BTreeSet, VecDeque, btree_map};
 use std::path::{Path, PathBuf};
@@ -146,6 +147,10 @@ impl Host for Machine {
             news.push(News::More);
         }
         news
+    }
+
+    fn is_same_write(&mut self, root: &Root, path: &RepoPath) -> bool {
+        self.inbox.is_same_write(&root.to_path().join(path.to_path()))
     }
 
     fn rest(&mut self) {

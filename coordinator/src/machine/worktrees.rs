@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use mflow_platform::files;
-use mflow_platform::git::{Children, Git, Head, Reader, TreeEntry, Uncommitted, Visit};
+use mflow_platform::git::{Children, Git, Head, HeadLog, Reader, TreeEntry, Uncommitted};
 use mflow_protocol::{RepoPath, Root, Timestamp};
 use mflow_text::Content;
 use tokio::sync::Notify;
@@ -195,8 +195,8 @@ impl Files for Worktrees {
         self.repository(root).head.as_mut()?.commit()
     }
 
-    fn recent_heads(&mut self, root: &Root) -> Vec<Visit> {
-        self.repository(root).head.as_mut().map(Head::recent).unwrap_or_default()
+    fn head_log(&mut self, root: &Root) -> Arc<HeadLog> {
+        self.repository(root).head.as_mut().map(Head::log).unwrap_or_default()
     }
 
     fn was_committed(&mut self, root: &Root, path: &RepoPath, content: &Content) -> bool {

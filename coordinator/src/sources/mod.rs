@@ -6,7 +6,9 @@
 mod uncommitted;
 mod views;
 
-use mflow_platform::git::{Reader, Visit};
+use std::sync::Arc;
+
+use mflow_platform::git::{HeadLog, Reader, Visit};
 use mflow_protocol::{ChangeId, Code, Error, Result, Root, Timestamp, Version};
 use mflow_text::Content;
 
@@ -23,6 +25,8 @@ pub struct Sources<'a> {
     pub position: ChangeId,
     files: &'a mut dyn Files,
     pub contents: Contents,
+    /// While it is set, questions about HEAD are answered as they would have been then.
+    pub as_of: Option<Arc<HeadLog>>,
 }
 
 /// The versions that a piece of work leaves for the store.
@@ -42,7 +46,7 @@ impl<'a> Sources<'a> {
         now: Timestamp,
         position: ChangeId,
     ) -> Self {
-        Self { store, roots, now, position, files, contents: Contents::default() }
+        Self { store, roots, now, position, files, contents: Contents::default(), as_of: None }
     }
 
     pub fn content(&self, version: Version) -> Result<Content> {
@@ -102,15 +106,22 @@ impl<'a> Sources<'a> {
     }
 
     pub fn head(&mut self, tree: u32) -> Option<String> {
-        self.files.head(self.roots.of(tree))
+        match &self.as_of {
+            Some(log) => log.commit.clone(),
+            None => self.files.head(self.roots.of(tree)),
+        }
     }
 
     pub fn git(&mut self, tree: u32) -> Result<Option<&mut Reader>> {
         self.repository(tree).map(|(files, root)| files.git(root))
     }
 
+    /// Newest first.
     pub fn recent_heads(&mut self, tree: u32) -> Result<Vec<Visit>> {
-        self.repository(tree).map(|(files, root)| files.recent_heads(root))
+        match &self.as_of {
+            Some(log) => Ok(log.visits.clone()),
+            None => self.repository(tree).map(|(files, root)| files.head_log(root).visits.clone()),
+        }
     }
 
     pub fn committed(&mut self, file: &File, revision: Revision<'_>) -> Result<Content> {

@@ -242,20 +242,21 @@ impl Store {
     }
 
     fn index_author(&self, id: ChangeId, author: &Author) -> Result<()> {
-        let concerned = || author.candidates.iter().chain(&author.owner);
-        for agent in author.agent.iter().chain(concerned()) {
-            self.write(
-                "INSERT OR IGNORE INTO authors VALUES (?1, ?2)",
-                [agent.as_str(), &agent.short()],
-            )?;
-        }
-        for agent in concerned() {
-            self.write(
-                "INSERT OR IGNORE INTO concerns VALUES (?1, ?2)",
-                params![agent.as_str(), id.0],
-            )?;
-        }
-        Ok(())
+        author.agent.iter().try_for_each(|agent| self.add_author(agent))?;
+        let mut concerned = author.candidates.iter().chain(&author.owner);
+        concerned.try_for_each(|agent| self.add_concern(agent, id))
+    }
+
+    fn add_author(&self, agent: &AgentId) -> Result<()> {
+        let sql = "INSERT OR IGNORE INTO authors VALUES (?1, ?2)";
+        self.write(sql, [agent.as_str(), &agent.short()]).map(drop)
+    }
+
+    /// Lets [`Filter::or_concerning`] find the change for an agent that is not its author.
+    pub fn add_concern(&self, agent: &AgentId, id: ChangeId) -> Result<()> {
+        self.add_author(agent)?;
+        let sql = "INSERT OR IGNORE INTO concerns VALUES (?1, ?2)";
+        self.write(sql, params![agent.as_str(), id.0]).map(drop)
     }
 
     /// What it undid counts as in the file again.
@@ -381,24 +382,6 @@ impl Store {
         )?;
         self.write("UPDATE changes SET settled_by = ?2 WHERE id = ?1", params![id.0, call])
             .map(drop)
-    }
-
-    pub fn unresolved_losses(&self) -> Result<u64> {
-        self.number("SELECT count(*) FROM changes WHERE kind = 'buried' AND settled_by IS NULL", [])
-    }
-
-    pub fn has_unresolved_losses(&self) -> Result<bool> {
-        let sql = "SELECT 1 FROM changes WHERE kind = 'buried' AND settled_by IS NULL LIMIT 1";
-        Ok(self.number(sql, [])? == 1)
-    }
-
-    /// The latest few unresolved losses in `file`.
-    pub fn open_losses(&self, file: &File) -> Result<Vec<Change>> {
-        let sql = format!(
-            "SELECT {COLUMNS} FROM changes INDEXED BY open_losses
-             WHERE tree = ?1 AND path = ?2 AND kind = 'buried' AND settled_by IS NULL ORDER BY id DESC LIMIT 4"
-        );
-        self.rows(&sql, params![file.tree, file.path.as_str()], read_change)
     }
 
     /// The authors whose id or short name starts with `prefix`.

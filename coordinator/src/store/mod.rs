@@ -9,6 +9,7 @@ mod checkpoints;
 mod deletions;
 mod events;
 mod files;
+mod losses;
 mod moves;
 mod prune;
 mod receipts;

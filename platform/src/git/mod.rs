@@ -23,7 +23,7 @@ pub use children::Children;
 use children::Listed;
 pub use folders::{common_dir, git_dir, linked_worktrees};
 pub use forms::{Blob, Committed, Conversion};
-pub use head::{Arrival, Head, Visit, branch};
+pub use head::{Arrival, Head, HeadLog, Visit, branch};
 pub use index::{Marks, Uncommitted};
 pub use reader::Reader;
 

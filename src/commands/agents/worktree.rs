@@ -9,7 +9,7 @@ use mflow_protocol::text::{count, one_line, some_of};
 use mflow_protocol::{Code, Error, Request, Result};
 use mflow_supervisor::session::{Session, Settings};
 use mflow_supervisor::turns::{Opening, Setup};
-use mflow_supervisor::worktrees::landing::{Landing, Tried, land};
+use mflow_supervisor::worktrees::landing::{Landing, Obstacles, Tried, land};
 use mflow_supervisor::worktrees::{Discarded, Managed, Standing, Worktrees};
 use serde_json::json;
 
@@ -192,24 +192,37 @@ fn vacate(context: &Context, managed: &Managed, force: bool) -> Result<Client> {
 }
 
 fn plan(all: &Worktrees, chosen: &[Managed], out: &mut Output) -> Result<u8> {
-    let foresee = |managed: &Managed| Ok((all.standing(managed)?, all.conflicts(managed)?));
+    let foresee = |managed: &Managed| Ok((all.standing(managed)?, all.obstacles(managed)?));
     let plans = chosen
         .iter()
         .filter(|managed| managed.exists())
         .map(foresee)
         .collect::<Result<Vec<_>>>()?;
-    let item = |(it, conflicts): &(Standing, _)| {
+    let item = |(it, obstacles): &(Standing, Obstacles)| {
         let (name, target) = (&it.name, &it.target);
-        json!({ "name": name, "target": target, "work": it.work(), "conflicts": conflicts })
+        json!({
+            "name": name,
+            "target": target,
+            "work": it.work(),
+            "conflicts": obstacles.conflicts,
+            "inTheWay": obstacles.in_the_way,
+        })
     };
     let items: Vec<_> = plans.iter().map(item).collect();
     Ok(out.items("worktree.planned", &items, "No worktree is in mflow's care.", || {
         table(
             0,
-            plans.iter().map(|(standing, conflicts)| {
+            plans.iter().map(|(standing, Obstacles { conflicts, in_the_way })| {
                 let target = one_line(standing.target.as_deref().unwrap_or_default());
                 let outlook = match standing.work() {
                     None => paint(DIM, "has nothing to land"),
+                    Some(_) if !in_the_way.is_empty() => {
+                        let files = some_of(in_the_way);
+                        paint(
+                            BAD,
+                            format_args!("must wait: {target} has uncommitted changes to {files}"),
+                        )
+                    }
                     Some(work) if conflicts.is_empty() => format!("would land {work} on {target}"),
                     Some(_) => paint(
                         BAD,

@@ -41,6 +41,14 @@ pub struct Landed {
     pub files: Vec<RepoPath>,
 }
 
+/// What would stop a landing.
+#[derive(Default)]
+pub struct Obstacles {
+    pub conflicts: Vec<RepoPath>,
+    /// Files that it changes, and that have uncommitted changes in the target's checkout.
+    pub in_the_way: Vec<RepoPath>,
+}
+
 /// Runs as `live`, whose folder is the worktree.
 pub async fn land(live: &Arc<Live>, landing: &Landing<'_>) -> Result<Tried<Landed>> {
     let worktrees = live.supervisor.worktrees()?;
@@ -138,8 +146,7 @@ async fn move_target(
     prepared: &Prepared,
 ) -> Result<bool> {
     let managed = worktrees.managed(&live.setup.folder, name)?;
-    let mut checkouts = worktrees.here.all().into_iter().map(|worktree| worktree.top);
-    let checkout = checkouts.find(|top| branch(top).as_ref() == Some(&managed.target));
+    let checkout = worktrees.checkout_of_target(&managed);
     let calls: Vec<_> = checkout
         .iter()
         .flat_map(|top| {
@@ -238,18 +245,25 @@ impl Worktrees {
         self.target_commit(&managed).and_then(|_| self.save(&managed))
     }
 
-    /// The files in which it would conflict with its target. Nothing is changed.
-    pub fn conflicts(&self, managed: &Managed) -> Result<Vec<RepoPath>> {
-        let git = managed.git()?;
-        Ok(
-            match rebase(
-                &git,
-                &Snapshot::take(&git, "trial")?.commit,
-                &self.target_commit(managed)?,
-            )? {
-                Rebased::Conflict { paths, .. } => paths,
-                Rebased::Commit(_) => Vec::new(),
-            },
-        )
+    fn checkout_of_target(&self, managed: &Managed) -> Option<PathBuf> {
+        let mut tops = self.here.all().into_iter().map(|worktree| worktree.top);
+        tops.find(|top| branch(top).as_ref() == Some(&managed.target))
+    }
+
+    /// Nothing is changed.
+    pub fn obstacles(&self, managed: &Managed) -> Result<Obstacles> {
+        let (git, onto) = (managed.git()?, self.target_commit(managed)?);
+        let mut obstacles = Obstacles::default();
+        match rebase(&git, &Snapshot::take(&git, "trial")?.commit, &onto)? {
+            Rebased::Conflict { paths, .. } => obstacles.conflicts = paths,
+            Rebased::Commit(commit) => {
+                let files = git.changed_between(&onto, &commit);
+                if let Some(top) = self.checkout_of_target(managed).filter(|_| !files.is_empty()) {
+                    let uncommitted = Git::new(&top).shielded().uncommitted(Some(&files))?;
+                    obstacles.in_the_way = uncommitted.into_iter().map(|it| it.path).collect();
+                }
+            }
+        }
+        Ok(obstacles)
     }
 }

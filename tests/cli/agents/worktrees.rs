@@ -150,6 +150,7 @@ fn a_conflict_a_failed_check_or_work_in_the_way_leaves_both_sides_as_they_were()
     refuses("--check 'test $(grep -c twice a.txt) = 1'", 1, "the check");
     refuses("--check 'echo x >> a.txt; false'", 1, "the check");
     repo.write("notes", "the person's own\n");
+    repo.mflow("worktree plan w").ok().says("main has uncommitted changes to notes");
     refuses("", 4, "uncommitted changes to notes");
     commit(&repo, "notes", "committed\n");
     assert_eq!(standing(&repo, "w")["overlaps"], json!([]));

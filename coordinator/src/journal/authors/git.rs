@@ -1,18 +1,20 @@
 //! Recognises what git only moved about: a checkout, a stash, its pop, a merge.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
 use mflow_client::history::is_executable;
-use mflow_platform::git::{Arrival, Reader, TreeEntry, Visit};
+use mflow_platform::git::{Arrival, HeadLog, Reader, TreeEntry, Visit};
 use mflow_protocol::{Change, ChangeKind, FileHistory, RepoPath, Result, Reversal, Timestamp};
 use mflow_text::{Content, merge};
 
 use super::carried::comeback;
-use super::{Inquiry, Origin};
+use super::{Case, Inquiry, Origin};
 use crate::calls::{CallKey, Suspects};
+use crate::host::GitActivity;
 use crate::journal::Transition;
-use crate::sources::AfterReset;
+use crate::sources::{AfterReset, Sources};
 use crate::store::{Author, is_fatal};
 
 /// Whether `entry` is what git makes of the file.
@@ -29,6 +31,29 @@ fn is_entry(
 fn is_in(git: &mut Reader, commit: &str, path: &RepoPath, content: &Content) -> Result<bool> {
     let entry = git.file(Some(commit), path)?;
     is_entry(git, entry, path, content)
+}
+
+/// Where HEAD was for the version that was found. Git writes the files first and moves HEAD last,
+/// so that may be a commit which it reached only after the file was read.
+pub(super) fn head_of_version(sources: &mut Sources<'_>, case: &Case) -> Result<Arc<HeadLog>> {
+    let Case { file, found, head, .. } = case;
+    let (files, root) = sources.files(file.tree);
+    let moves = files.head_log(root).moves_since(head);
+    let checkouts: Vec<_> = moves.into_iter().take_while(|it| !it.has_just_committed()).collect();
+    if !checkouts.is_empty()
+        && let Some(git) = sources.git(file.tree)?
+    {
+        let mut has_version = |log: &HeadLog| {
+            let entry = git.file(log.commit.as_deref(), &file.path);
+            entry.and_then(|entry| is_entry(git, entry, &file.path, &found.content)) == Ok(true)
+        };
+        if !has_version(head)
+            && let Some(reached) = checkouts.into_iter().find(has_version)
+        {
+            return Ok(reached.into());
+        }
+    }
+    Ok(Arc::clone(head))
 }
 
 pub(super) fn has_markers(content: &Content) -> bool {
@@ -50,6 +75,10 @@ struct Question<'a> {
 }
 
 impl Question<'_> {
+    fn is_untracked_deletion(&mut self) -> Result<bool> {
+        Ok(!self.step.after.exists() && self.git.file(self.head.as_deref(), self.path)?.is_none())
+    }
+
     fn is_stashed(&mut self) -> Result<bool> {
         let before = &self.step.before;
         let has_untracked = before.exists() && is_in(self.git, "refs/stash^3", self.path, before)?;
@@ -88,29 +117,20 @@ impl Question<'_> {
         Ok(after.exists())
     }
 
-    /// A commit that HEAD has lately left, and that has the file as `content`.
-    fn left_with(&mut self, content: &Content) -> Result<Option<Visit>> {
-        for visit in self.recent.iter().skip(1).filter(|_| content.exists()) {
-            if is_in(self.git, &visit.commit, self.path, content)? {
-                return Ok(Some(visit.clone()));
+    /// If the change may begin with a checkout: the commit that was left, and the rest of the change.
+    fn after_checkout(&mut self) -> Result<Option<(String, Transition)>> {
+        let Transition { before, after, modes } = self.step;
+        let checked_out = self.git.committed(self.head.as_deref(), self.path)?.content;
+        if !before.exists() || !checked_out.exists() || checked_out == *before {
+            return Ok(None);
+        }
+        for visit in self.recent.iter().skip(1) {
+            if is_in(self.git, &visit.commit, self.path, before)? {
+                let rest = Transition { before: checked_out, after: after.clone(), modes: *modes };
+                return Ok(Some((visit.commit.clone(), rest)));
             }
         }
         Ok(None)
-    }
-
-    /// Whether git could have made the file so before it moved HEAD on. For a version that is examined late.
-    fn was_checked_out(&mut self) -> Result<bool> {
-        let left = self.left_with(&self.step.after)?;
-        Ok(!self.step.changes_mode() && left.is_some_and(|it| it.arrival != Arrival::Commit))
-    }
-
-    /// If the change may begin with a checkout: the commit that was left, and the rest of the change.
-    fn after_checkout(&mut self) -> Result<Option<(String, Transition)>> {
-        let Some(left) = self.left_with(&self.step.before)? else { return Ok(None) };
-        let entry = self.git.file(self.head.as_deref(), self.path)?;
-        let before = self.git.checked_out(entry, self.path)?.content;
-        let rest = Transition { before, after: self.step.after.clone(), modes: self.step.modes };
-        Ok((rest.before.exists() && rest.before != self.step.before).then_some((left.commit, rest)))
     }
 
     /// The commit from which HEAD has moved, if git has carried the uncommitted part of the file along.
@@ -167,6 +187,16 @@ impl Inquiry<'_, '_> {
         Ok(Some(Origin { reversal, is_stashed, ..author.into() }))
     }
 
+    /// Whether git has written its index since the file changed. It does that after the files.
+    fn has_git_run(&self, activity: &GitActivity, runners: &[CallKey]) -> bool {
+        /// A deletion has no time of its own, and is noticed late.
+        const NOTICED_WITHIN: Duration = Duration::from_secs(10);
+        let began = runners.iter().map(|key| self.case.writers.commands[key].began);
+        let earliest = began.fold(self.sources.now - NOTICED_WITHIN, Timestamp::min);
+        activity.locked_index_at.is_some()
+            || activity.wrote_index_at >= self.case.found.changed_at.unwrap_or(earliest)
+    }
+
     /// What git's change undoes or redoes, and whether that went into the stash.
     fn moved_by_git(
         &mut self,
@@ -175,41 +205,20 @@ impl Inquiry<'_, '_> {
         history: &FileHistory,
         returned: Option<&Reversal>,
     ) -> Result<Option<(Reversal, bool)>> {
-        /// A deletion has no time of its own, and is noticed late.
-        const NOTICED_WITHIN: Duration = Duration::from_secs(10);
-        let super::Case { file, found, .. } = self.case;
+        let Case { file, found, .. } = self.case;
         let (files, root) = self.sources.files(file.tree);
         let activity = files.git_activity(root);
-        let began = runners.iter().map(|key| self.case.writers.commands[key].began).min();
-        let lately = Timestamp(self.sources.now.0.saturating_sub(NOTICED_WITHIN.as_secs() * 1000));
-        // Git writes its index after the files.
-        let has_run = activity.locked_index_at.is_some()
-            || activity.wrote_index_at
-                >= found.changed_at.unwrap_or(began.map_or(lately, |it| it.min(lately)));
+        let has_run = self.has_git_run(&activity, runners);
         if !has_run && runners.is_empty() {
             return Ok(None);
         }
-        let comeback =
-            comeback(self.sources, history, step)?.filter(|it| it.kind == ChangeKind::Git);
-        let (head, recent) =
-            (self.sources.head(file.tree), self.sources.visits_since(file, history)?);
+        let head = self.sources.head(file.tree);
         let follows_head = history.changes.last().is_some_and(|last| last.head == head)
-            || activity
-                .moved_head_at
-                .zip(found.changed_at)
-                .is_some_and(|(moved, changed)| moved < changed);
-        let may_precede_head = returned.is_none() && !follows_head;
-        let (files, root) = self.sources.files(file.tree);
-        let is_in_operation = has_run && files.is_in_git_operation(root);
-        let has_git_gone_on = activity.moved_head_at >= found.changed_at
-            && files.changed_at(root, &file.path) != found.changed_at;
+            || activity.moved_head_at.is_some_and(|moved| Some(moved) < found.changed_at);
         let cleans = runners.iter().any(|key| self.case.writers.commands[key].cleans);
-        let Some(git) = self.sources.git(file.tree)? else { return Ok(None) };
-        let is_untracked = !step.after.exists() && git.file(head.as_deref(), &file.path)?.is_none();
-        let mut question = Question { git, path: &file.path, step, head, recent };
-        let is_reset = has_run
-            && (question.is_checked_out(may_precede_head)?
-                || (has_git_gone_on && question.was_checked_out()?));
+        let Some(mut question) = self.question(step, history)? else { return Ok(None) };
+        let is_untracked = question.is_untracked_deletion()?;
+        let is_reset = has_run && question.is_checked_out(returned.is_none() && !follows_head)?;
         let is_stashed = (is_reset || is_untracked) && question.is_stashed()?;
         if is_reset || is_stashed || (is_untracked && cleans) {
             let pending = self.sources.pending_lately(file, history, AfterReset::Uncommitted)?;
@@ -217,31 +226,60 @@ impl Inquiry<'_, '_> {
             return Ok(Some((Reversal { undoes: redoes, redoes: undoes }, is_stashed)));
         }
         // A person may undo a checkout by hand, so only work that git had taken away counts here.
-        if let Some(away) = comeback.filter(|it| !it.reversal.is_empty() || !runners.is_empty()) {
-            return Ok(Some((returned.cloned().unwrap_or_else(|| away.inverse()), false)));
-        }
+        let counts = |it: &&Change| {
+            it.kind == ChangeKind::Git && (!it.reversal.is_empty() || !runners.is_empty())
+        };
+        let reversal = match comeback(self.sources, history, step)?.filter(counts) {
+            Some(away) => Some(returned.cloned().unwrap_or_else(|| away.inverse())),
+            None if has_run => self.merged_by_git(step, !runners.is_empty(), history, returned)?,
+            None => None,
+        };
+        Ok(reversal.map(|reversal| (reversal, false)))
+    }
+
+    /// Absent in a plain folder.
+    fn question<'q>(
+        &'q mut self,
+        step: &'q Transition,
+        history: &FileHistory,
+    ) -> Result<Option<Question<'q>>> {
+        let file = &self.case.file;
+        let (head, recent) =
+            (self.sources.head(file.tree), self.sources.visits_since(file, history)?);
+        let git = self.sources.git(file.tree)?;
+        Ok(git.map(|git| Question { git, path: &file.path, step, head, recent }))
+    }
+
+    /// For a version that no commit has: a conflict, a staged merge, or work carried to a new HEAD.
+    fn merged_by_git(
+        &mut self,
+        step: &Transition,
+        is_in_git_command: bool,
+        history: &FileHistory,
+        returned: Option<&Reversal>,
+    ) -> Result<Option<Reversal>> {
+        let file = &self.case.file;
+        let (files, root) = self.sources.files(file.tree);
+        let may_be_staged =
+            (returned.is_some() && is_in_git_command) || files.is_in_git_operation(root);
         let is_conflict = has_markers(&step.after) && !has_markers(&step.before);
-        let may_be_staged = is_in_operation || (returned.is_some() && !runners.is_empty());
-        let from = if has_run { question.carried_from()? } else { None };
-        let is_gits =
-            has_run && (is_conflict || (may_be_staged && question.is_staged()?) || from.is_some());
-        if has_run
-            && !is_gits
-            && history.changes.iter().any(holds_work)
-            && let Some((left, rest)) = question.after_checkout()?
-        {
-            return Ok(self.pop_after_checkout(history, &left, &rest)?.map(|it| (it, false)));
+        let Some(mut question) = self.question(step, history)? else { return Ok(None) };
+        let from = question.carried_from()?;
+        if !(is_conflict || from.is_some() || (may_be_staged && question.is_staged()?)) {
+            let may_be_pop = history.changes.iter().any(holds_work);
+            return match may_be_pop.then(|| question.after_checkout()).transpose()?.flatten() {
+                Some((left, rest)) => self.pop_after_checkout(history, &left, &rest),
+                None => Ok(None),
+            };
         }
-        let reversal = match returned {
-            _ if !is_gits => return Ok(None),
+        Ok(Some(match returned {
             Some(reversal) => reversal.clone(),
             // Work that comes back in conflict is uncommitted again, so no commit passes it over.
             None if is_conflict && let Some(taking) = self.partial_comeback(history, step)? => {
                 taking.inverse()
             }
             None => self.sources.left_behind(file, history, from.as_deref())?,
-        };
-        Ok(Some((reversal, false)))
+        }))
     }
 
     /// A pull and the pop after it are often seen as one change, of which `rest` is the pop.

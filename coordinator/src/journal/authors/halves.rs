@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use mflow_protocol::{Change, FileHistory, Result};
+use mflow_text::Content;
 
 use super::Inquiry;
 use super::ways::continues;
@@ -20,32 +21,44 @@ impl Inquiry<'_, '_> {
         step: &Transition,
         author: &Author,
     ) -> Result<Option<Change>> {
-        const LONGEST_WRITE: Duration = Duration::from_secs(600);
-        /// Programs write their output in multiples of this.
-        const BUFFER_BYTES: usize = 4096;
+        /// Between emptying a file and filling it, where the watcher can't tell that it stayed open.
+        const LONGEST_PAUSE: Duration = Duration::from_secs(600);
         let Some(last) = history.changes.last().filter(|_| !self.case.is_being_repaired) else {
             return Ok(None);
         };
-        let size = step.before.bytes().map_or(0, <[u8]>::len);
-        let is_command =
-            self.case.writers.commands.keys().any(|key| Some(&key.id) == last.call.as_ref());
-        // What a command is known to have written doesn't become unsure with what it adds later.
-        let is_as_sure = (last.kind, &last.agent) == (author.kind, &author.agent);
-        let is_same_call = is_command && last.call == author.call && (is_as_sure || size == 0);
-        let is_same_stranger = last.is_unsure()
-            && author.is_unsure()
-            && size.is_multiple_of(BUFFER_BYTES)
-            && self.sources.now.since(last.time) < LONGEST_WRITE;
-        let may_be = (is_same_call || is_same_stranger)
-            && step.before.exists()
+        let may_be = step.before.exists()
             && continues(&step.before, &step.after)
             // A write that ends where it began is journaled as taking its first half back.
             && last.before != step.after.version()
             && !last.settled
             && last.head == self.sources.head(self.case.file.tree)
             && history.receipts.iter().all(|receipt| receipt.at < last.id);
-        let was_cut =
-            may_be && (size == 0 || !continues(&self.sources.content(last.before)?, &step.before));
-        Ok(was_cut.then(|| last.clone()))
+        let is_emptied = step.before.bytes() == Some(&[]);
+        let is_same_call = last.call == author.call
+            && self.case.writers.commands.keys().any(|key| Some(&key.id) == last.call.as_ref());
+        // What a command is known to have written doesn't become unsure with what it adds later.
+        let is_as_sure = (last.kind, &last.agent) == (author.kind, &author.agent);
+        let is_half = match (last.is_unsure() && author.is_unsure(), is_same_call) {
+            _ if !may_be => false,
+            (true, _) if self.case.is_same_write => true,
+            (true, _) => {
+                (is_same_call || self.sources.now.since(last.time) < LONGEST_PAUSE)
+                    && (is_emptied || brings_back_end(&self.sources.content(last.before)?, step))
+            }
+            (false, true) if is_emptied || (is_as_sure && self.case.is_same_write) => true,
+            (false, true) => {
+                is_as_sure && !continues(&self.sources.content(last.before)?, &step.before)
+            }
+            (false, false) => false,
+        };
+        Ok(is_half.then(|| last.clone()))
     }
+}
+
+/// Whether most of what `step` appends was in the `earlier` version, and had been cut off.
+fn brings_back_end(earlier: &Content, step: &Transition) -> bool {
+    let (had, half) = (earlier.line_set(), step.before.line_set());
+    let mut added = step.after.lines();
+    added.retain(|line| !half.contains(line));
+    2 * added.iter().filter(|line| had.contains(*line)).count() > added.len()
 }

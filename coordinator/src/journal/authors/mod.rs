@@ -13,6 +13,9 @@ mod origin;
 mod predicted;
 mod ways;
 
+use std::sync::Arc;
+
+use mflow_platform::git::HeadLog;
 use mflow_protocol::{AgentId, Change, ChangeId, FileHistory, Result, Reversal, Timestamp, limits};
 use mflow_text::Content;
 
@@ -33,6 +36,9 @@ pub struct Case {
     /// A call that has just run.
     pub closing: Option<CallKey>,
     pub scan: Option<Scan>,
+    /// When the file was read.
+    pub head: Arc<HeadLog>,
+    pub is_same_write: bool,
     pub knows_source: bool,
     pub is_being_repaired: bool,
     pub writers: Writers,
@@ -68,6 +74,8 @@ pub struct Explanation {
     pub settles: Vec<ChangeId>,
     /// Changes that stay undone, while their lines live on in the entries.
     pub replaces: Vec<ChangeId>,
+    /// The commit that was checked out.
+    pub head: Option<String>,
 }
 
 /// A change to journal, and what follows from it.
@@ -116,6 +124,13 @@ struct Inquiry<'a, 's> {
 
 /// Finds the first change on the way from the journal's last version of the file to what was found.
 pub fn examine(sources: &mut Sources<'_>, case: &Case) -> Result<Finding> {
+    sources.as_of = Some(git::head_of_version(sources, case)?);
+    let finding = examine_as_of_head(sources, case);
+    sources.as_of = None;
+    finding
+}
+
+fn examine_as_of_head(sources: &mut Sources<'_>, case: &Case) -> Result<Finding> {
     let Case { file, found, .. } = case;
     let head = sources.store.head(file)?;
     let mut inquiry = Inquiry { sources, case };
@@ -132,7 +147,7 @@ pub fn examine(sources: &mut Sources<'_>, case: &Case) -> Result<Finding> {
     inquiry.sources.contents.to_pack.push(earlier.content.clone());
     let mut finding = inquiry.explain(&earlier)?;
     if let Finding::Explained(explanation) = &mut finding {
-        explanation.earlier = Some(earlier);
+        (explanation.earlier, explanation.head) = (Some(earlier), inquiry.sources.head(file.tree));
     }
     Ok(finding)
 }

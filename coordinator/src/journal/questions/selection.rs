@@ -8,7 +8,7 @@ use mflow_protocol::{
     AgentId, Change, ChangeId, ChangeKind, Error, FileDiff, Move, RepoPath, Result, Selected,
     Selection, limits,
 };
-use mflow_text::file_diff;
+use mflow_text::{file_diff, merge};
 
 use crate::sources::Sources;
 use crate::store::{File, Filter, Located, Store};
@@ -35,7 +35,7 @@ impl Choice {
             agents: self.agents.clone(),
             ids: selection.changes.clone(),
             kept: (selection.kept || selection.changes.is_empty()).then_some(selection.kept),
-            or_concerning: acts,
+            or_concerning: acts || selection.kept,
             without_git: acts && selection.last.is_some() && selection.agent.is_some(),
             ..Filter::default()
         };
@@ -87,6 +87,9 @@ impl Choice {
             changes.extend((change.is_unsure() && is_within).then_some(change));
         }
         changes.retain(|change| change.kind.is_applied());
+        if !selection.is_by_position() && !filter.agents.is_empty() {
+            drop_rejected(store, &filter, &mut changes)?;
+        }
         if !changes.is_empty() {
             check_known(sources, &filter)?;
         }
@@ -158,6 +161,35 @@ impl Choice {
         }
         Ok(diffs)
     }
+}
+
+/// Leaves out the changes that a save took out whole, if someone has since said that this was meant.
+fn drop_rejected(store: &Store, filter: &Filter, changes: &mut Vec<Change>) -> Result<()> {
+    let theirs = Filter {
+        tree: filter.tree,
+        agents: filter.agents.clone(),
+        or_concerning: true,
+        kept: Some(true),
+        ..Filter::default()
+    };
+    let mut rejected = BTreeSet::new();
+    for loss in store.changes(&theirs)? {
+        if !store.is_dismissed(loss.id)? {
+            continue;
+        }
+        let head = store.head(&File { tree: filter.tree, path: loss.path.clone() })?;
+        let now = store.content(head.and_then(|head| head.version))?;
+        let (without, with) = (store.content(loss.before)?, store.content(loss.after)?);
+        for change in changes.iter().filter(|it| it.path == loss.path && it.id < loss.id) {
+            let (old, new) = (store.content(change.before)?, store.content(change.after)?);
+            let lacks_it = |file| merge(&new, file, &old).equals(file);
+            if merge(&old, &with, &new).equals(&with) && lacks_it(&without) && lacks_it(&now) {
+                rejected.insert(change.id);
+            }
+        }
+    }
+    changes.retain(|change| !rejected.contains(&change.id));
+    Ok(())
 }
 
 /// The files of one call count as one, so that `--last 1` never takes half of a patch.
