@@ -253,3 +253,14 @@ fn git_applies_the_diff_of_an_empty_file_and_refuses_that_of_a_binary_one() {
     repo.sh(r"printf 'a\0' > binary; git -C ../copy checkout -q .; rm ../copy/empty").ok();
     repo.sh("mflow diff | git -C ../copy apply").exits(1).says("binary");
 }
+
+#[test]
+fn a_file_is_followed_through_a_second_move_that_brings_back_its_first_content() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").silent();
+    for step in ["mv a.txt b.txt", "echo more >> b.txt", "sed /more/d b.txt > c.txt && rm b.txt"] {
+        repo.sh(&format!("{step} && mflow log")).ok();
+    }
+    repo.mflow("undo --agent claude:a").ok();
+    assert_eq!(repo.read("c.txt"), ABC);
+}

@@ -1,6 +1,6 @@
 //! Finds the deletion and the creation that together renamed a file.
 
-use mflow_protocol::{Change, ChangeKind, Move, Result, Reversal, Timestamp};
+use mflow_protocol::{Change, ChangeKind, Move, Result, Reversal, Timestamp, Version};
 use mflow_text::{Content, is_similar};
 use rusqlite::params;
 
@@ -41,56 +41,82 @@ impl Store {
 
     /// The move that `change` is one half of.
     pub fn move_of(&self, tree: u32, change: &Change) -> Result<Option<Move>> {
-        let Some(other) = self.likeliest_half(tree, change)? else { return Ok(None) };
-        let is_mutual = self.likeliest_half(tree, &other)?.is_some_and(|it| it.id == change.id);
-        Ok(is_mutual.then(|| match change.after {
+        let mut other = self.mutual_half(tree, change, Self::identical_half)?;
+        if other.is_none()
+            && let Some(similar) = self.mutual_half(tree, change, Self::similar_half)?
+            && self.mutual_half(tree, &similar, Self::identical_half)?.is_none()
+        {
+            other = Some(similar);
+        }
+        Ok(other.map(|other| match change.after {
             None => Move { from: change.clone(), to: other },
             Some(_) => Move { from: other, to: change.clone() },
         }))
     }
 
-    fn likeliest_half(&self, tree: u32, change: &Change) -> Result<Option<Change>> {
-        let (version, missing, present) = match (change.before, change.after) {
-            (None, Some(version)) => (version, "after", "before"),
-            (Some(version), None) => (version, "before", "after"),
-            _ => return Ok(None),
-        };
-        if version == blake3::hash(&[]) {
-            return Ok(None);
-        }
-        let (id, path) = (change.id.0, change.path.as_str());
-        let other_half = format!(
-            "SELECT {COLUMNS} FROM changes WHERE {missing} IS NULL AND +tree = ?1 AND NOT {KEPT}
-             AND +path != ?2 AND abs(time - ?3) < 60000"
-        );
+    /// The half that `find` gives for `change`, if it gives `change` for that half in turn.
+    fn mutual_half(
+        &self,
+        tree: u32,
+        change: &Change,
+        find: impl Fn(&Self, u32, Half<'_>) -> Result<Option<Change>>,
+    ) -> Result<Option<Change>> {
+        let find = |change: &Change| Half::of(change).map_or(Ok(None), |it| find(self, tree, it));
+        let Some(other) = find(change)? else { return Ok(None) };
+        Ok(find(&other)?.is_some_and(|it| it.id == change.id).then_some(other))
+    }
+
+    fn identical_half(&self, tree: u32, half: Half<'_>) -> Result<Option<Change>> {
+        let Change { id, path, time, call, after, .. } = half.change;
         // Of several copies, one of the same call is likeliest, then one that kept its name. An
         // arrival is journaled before the deletion that goes with it.
-        let order = if change.after.is_none() { "id" } else { "-id" };
-        let same = format!(
-            "{other_half} AND {present} = ?5
-             ORDER BY call IS NOT ?7, substr(path, -length(?6)) != ?6, abs(id - ?4), {order} LIMIT 1"
+        let (column, order) = if after.is_none() { ("after", "id") } else { ("before", "-id") };
+        let sql = format!(
+            "{} AND {column} = ?5
+             ORDER BY call IS NOT ?7, substr(path, -length(?6)) != ?6, abs(id - ?4), {order} LIMIT 1",
+            half.opposites()
         );
-        let name = path.rsplit('/').next();
-        let values =
-            params![tree, path, change.time.0, id, to_blob(Some(version)), name, change.call];
-        let mut other = self.row(&same, values, read_change)?;
-        if other.is_none() {
-            let nearby = format!(
-                "{other_half} AND id BETWEEN ?4 - 64 AND ?4 + 64 AND coalesce(agent = ?5, 1) ORDER BY abs(id - ?4) LIMIT 16"
-            );
-            let agent = change.agent.as_ref().map(|agent| agent.as_str());
-            let nearby =
-                self.rows(&nearby, params![tree, path, change.time.0, id, agent], read_change)?;
-            for half in nearby {
-                if is_similar(
-                    &self.content(Some(version))?,
-                    &self.content(half.before.or(half.after))?,
-                ) {
-                    other = Some(half);
-                    break;
-                }
+        let (name, version) = (path.as_str().rsplit('/').next(), to_blob(half.version));
+        self.row(&sql, params![tree, path.as_str(), time.0, id.0, version, name, call], read_change)
+    }
+
+    fn similar_half(&self, tree: u32, half: Half<'_>) -> Result<Option<Change>> {
+        let Change { id, path, time, agent, .. } = half.change;
+        let sql = format!(
+            "{} AND id BETWEEN ?4 - 64 AND ?4 + 64 AND coalesce(agent = ?5, 1)
+             ORDER BY abs(id - ?4) LIMIT 16",
+            half.opposites()
+        );
+        let agent = agent.as_ref().map(|agent| agent.as_str());
+        let values = params![tree, path.as_str(), time.0, id.0, agent];
+        for other in self.rows(&sql, values, read_change)? {
+            let content = self.content(other.before.or(other.after))?;
+            if is_similar(&self.content(half.version)?, &content) {
+                return Ok(Some(other));
             }
         }
-        Ok(other)
+        Ok(None)
+    }
+}
+
+/// The creation or the deletion of a file that isn't empty.
+struct Half<'a> {
+    change: &'a Change,
+    version: Version,
+}
+
+impl<'a> Half<'a> {
+    fn of(change: &'a Change) -> Option<Self> {
+        let version = change.before.xor(change.after)?;
+        (version != blake3::hash(&[])).then_some(Self { change, version: Some(version) })
+    }
+
+    /// Selects the changes of the other kind in tree `?1`, outside path `?2`, at about time `?3`.
+    fn opposites(&self) -> String {
+        let missing = if self.change.after.is_none() { "before" } else { "after" };
+        format!(
+            "SELECT {COLUMNS} FROM changes WHERE {missing} IS NULL AND +tree = ?1 AND NOT {KEPT}
+             AND +path != ?2 AND abs(time - ?3) < 60000"
+        )
     }
 }
