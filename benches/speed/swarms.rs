@@ -129,9 +129,18 @@ fn with_mflow(studio: &Studio, agents: &[Vec<Edit>]) -> (usize, usize) {
             for edit in edits {
                 std::thread::sleep(edit.thinking[0]);
                 let shown = model.call("read", json!({ "file_path": edit.path }));
-                let seen: String = shown.lines().filter_map(|line| Some(format!("{}\n", line.split_once('\t')?.1))).collect();
-                let input = json!({ "file_path": edit.path, "content": edit.applied_to(&seen), "old_string": edit.anchor, "new_string": edit.applied_to(&edit.anchor) });
-                let tools = edit.is_whole.then_some("write").into_iter().chain(std::iter::repeat("edit"));
+                let seen: String = shown
+                    .lines()
+                    .filter_map(|line| Some(format!("{}\n", line.split_once('\t')?.1)))
+                    .collect();
+                let input = json!({
+                    "file_path": edit.path,
+                    "content": edit.applied_to(&seen),
+                    "old_string": edit.anchor,
+                    "new_string": edit.applied_to(&edit.anchor),
+                });
+                let tools =
+                    edit.is_whole.then_some("write").into_iter().chain(std::iter::repeat("edit"));
                 let is_refused = |tool: &&str| {
                     std::thread::sleep(edit.thinking[1]);
                     !model.call(tool, input.clone()).starts_with("Changed")

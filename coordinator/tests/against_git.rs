@@ -172,8 +172,10 @@ fn gits_diff_and_our_own_both_lead_to_the_same_bytes() {
 #[test]
 fn a_damaged_patch_is_refused_or_applied_and_never_panics() {
     let samples = [
-        "*** Begin Patch\n*** Add File: é\n+x\n\n*** Update File: f\n*** Move to: g\n@@ line 1\n line 2\n-line 3\n+y\n*** End of File\n*** Delete File: h\n*** End Patch\n",
-        "diff --git \"a/\\303\" \"b/\\303\"\nnew file mode 100755\n--- /dev/null\n+++ b/é\n@@ -0,0 +1 @@\n+x\n\\ No newline\n--- f\n+++ f\n@@ -2,2 +2,1 @@\n line 1\n-line 2\n",
+        "*** Begin Patch\n*** Add File: é\n+x\n\n*** Update File: f\n*** Move to: g\n\
+        @@ line 1\n line 2\n-line 3\n+y\n*** End of File\n*** Delete File: h\n*** End Patch\n",
+        "diff --git \"a/\\303\" \"b/\\303\"\nnew file mode 100755\n--- /dev/null\n+++ b/é\n\
+        @@ -0,0 +1 @@\n+x\n\\ No newline\n--- f\n+++ f\n@@ -2,2 +2,1 @@\n line 1\n-line 2\n",
     ];
     let file = numbered(5).join("\n");
     let mut applied = 0;

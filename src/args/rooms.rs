@@ -75,9 +75,8 @@ pub enum RoomCommand {
         pattern: String,
     },
     /// Run a relay for rooms
-    #[command(
-        after_help = "Examples:\n  mflow relay\n  MFLOW_RELAY_TOKEN=… mflow relay --listen 0.0.0.0:8787 --p2p /ip4/0.0.0.0/udp/8788/quic-v1"
-    )]
+    #[command(after_help = "Examples:\n  mflow relay\n  \
+        MFLOW_RELAY_TOKEN=… mflow relay --listen 0.0.0.0:8787 --p2p /ip4/0.0.0.0/udp/8788/quic-v1")]
     Relay(RelayFlags),
 }
 

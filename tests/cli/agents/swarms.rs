@@ -54,7 +54,8 @@ fn a_bad_plan_is_refused_with_its_line_before_anything_starts() {
 #[test]
 fn a_plan_is_read_as_people_save_it() {
     let studio = studio(&[]);
-    let text = "\u{FEFF}[[Task]]\r\nID = 'é'\r\nCommand = 'echo 1 >> log'\r\n\r\n\r\n[[task]]\r\nid = 'b'\r\ncommand = 'echo 2 >> log'\r\nNEEDS = ['É']\r\n";
+    let text = "\u{FEFF}[[Task]]\r\nID = 'é'\r\nCommand = 'echo 1 >> log'\r\n\r\n\r\n\
+        [[task]]\r\nid = 'b'\r\ncommand = 'echo 2 >> log'\r\nNEEDS = ['É']\r\n";
     studio.repo.write(studio.repo.outside("plan.toml"), text);
     swarm(&studio, "").ok();
     assert_eq!(studio.repo.read("log"), "1\n2\n");
@@ -92,7 +93,9 @@ fn the_critical_path_goes_first_and_overlapping_scopes_never_run_together() {
 
     plan(
         &studio,
-        "id = 'a' | command = 'true' | scope = ['src/**']\nid = 'b' | command = 'true' | scope = ['src/b.rs']\nid = 'c' | command = 'true' | scope = ['docs/']",
+        "id = 'a' | command = 'true' | scope = ['src/**']\n\
+        id = 'b' | command = 'true' | scope = ['src/b.rs']\n\
+        id = 'c' | command = 'true' | scope = ['docs/']",
     );
     let lines = swarm(&studio, "").ok().json();
     let at = |event: &str, id: &str| {

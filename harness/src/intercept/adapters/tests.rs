@@ -75,7 +75,13 @@ fn a_read_counts_for_the_lines_that_were_shown() {
     );
 
     let cut_short = |harness, event, tool, response| {
-        let payload = json!({ "session_id": "s", "hook_event_name": event, "tool_name": tool, "tool_input": { "file_path": "/f" }, "tool_response": response });
+        let payload = json!({
+            "session_id": "s",
+            "hook_event_name": event,
+            "tool_name": tool,
+            "tool_input": { "file_path": "/f" },
+            "tool_response": response,
+        });
         assert_eq!(
             ending(hook(harness, &payload.to_string())).seen,
             Seen::Lines(Lines { first: 1, last: 2000 })
@@ -157,14 +163,21 @@ fn geminis_calls_get_ids_and_their_real_paths() {
 
 #[test]
 fn a_response_cut_in_the_middle_of_a_character_still_ends_its_call() {
-    let payload = r#"{"session_id":"s","hook_event_name":"PostToolUse","tool_name":"Bash","tool_input":{"command":"ls"},"tool_response":{"stdout":"\ud83d"}}"#;
+    let payload = r#"{"session_id":"s","hook_event_name":"PostToolUse","tool_name":"Bash",
+        "tool_input":{"command":"ls"},"tool_response":{"stdout":"\ud83d"}}"#;
     assert_eq!(ending(hook("claude", payload)).outcome, Outcome::Done);
 }
 
 #[test]
 fn cursor_and_copilot_are_recognised_behind_claude_codes_settings() {
     let refusal = Message { text: "no".into(), is_refusal: true };
-    let cursor = json!({ "hook_event_name": "preToolUse", "cursor_version": "2", "conversation_id": "c", "tool_name": "Delete", "tool_input": { "file_path": "/f" } });
+    let cursor = json!({
+        "hook_event_name": "preToolUse",
+        "cursor_version": "2",
+        "conversation_id": "c",
+        "tool_name": "Delete",
+        "tool_input": { "file_path": "/f" },
+    });
     let cursor = hook("claude", &cursor.to_string());
     assert_eq!(
         (cursor.agent.id.as_str(), answer(&cursor, &Message::default()).as_str()),
@@ -173,8 +186,20 @@ fn cursor_and_copilot_are_recognised_behind_claude_codes_settings() {
     assert_eq!(answer(&cursor, &refusal), "{\"permission\":\"deny\",\"agent_message\":\"no\"}\n");
 
     let input = json!({ "path": "/f", "old_str": "two", "new_str": "MINE" });
-    let own = json!({ "sessionId": "c", "timestamp": 1, "cwd": "/", "toolName": "edit", "toolArgs": input.to_string() });
-    let borrowed = json!({ "hook_event_name": "PreToolUse", "session_id": "c", "timestamp": "now", "tool_name": "Edit", "tool_input": input });
+    let own = json!({
+        "sessionId": "c",
+        "timestamp": 1,
+        "cwd": "/",
+        "toolName": "edit",
+        "toolArgs": input.to_string(),
+    });
+    let borrowed = json!({
+        "hook_event_name": "PreToolUse",
+        "session_id": "c",
+        "timestamp": "now",
+        "tool_name": "Edit",
+        "tool_input": input,
+    });
     let [own, borrowed] =
         [hook("copilot", &own.to_string()), hook("claude", &borrowed.to_string())];
     assert!(
