@@ -234,6 +234,11 @@ pub trait Host {
         false
     }
 
+    /// Those that a program has begun to write and still has open, as far as that is known.
+    fn files_being_written(&mut self, _root: &Root) -> Vec<RepoPath> {
+        Vec::new()
+    }
+
     /// The engine has nothing left to look at for now.
     fn rest(&mut self) {}
 

@@ -80,6 +80,8 @@ pub struct CallEnd {
     pub actual: Vec<Target>,
     /// Its command goes on in the background.
     pub leaves_job: bool,
+    /// Its command is known to have exited with 0.
+    pub has_succeeded: bool,
 }
 
 impl CallEnd {
@@ -91,6 +93,7 @@ impl CallEnd {
             ran_for: None,
             actual: Vec::new(),
             leaves_job: false,
+            has_succeeded: false,
         }
     }
 }

@@ -14,6 +14,19 @@ pub struct Shell {
     /// In the order in which the command makes them.
     pub writes: Vec<Writing>,
     pub git: Vec<GitUse>,
+    /// For the least certain of its outputs.
+    pub condition: Condition,
+}
+
+/// When a part of a command runs. Output that was never written can't explain a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    #[default]
+    Always,
+    /// It has run if the command as a whole succeeds.
+    Success,
+    Unknown,
 }
 
 /// One part of a command, and the files that it writes.

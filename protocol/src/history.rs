@@ -36,6 +36,8 @@ pub struct Selected {
     /// The files of those changes, and the other names that they have had.
     pub files: Vec<FileHistory>,
     pub moves: Vec<Move>,
+    /// Those of `changes` that a running command is still in the middle of.
+    pub unfinished: Vec<Change>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -25,7 +25,7 @@ pub mod time;
 
 pub use agent::{Agent, AgentId, Caller};
 pub use call::{Call, CallEnd, Intent, Lines, Milestone, Outcome, Seen, Target};
-pub use command::{Dialect, Shell, Way, Writing};
+pub use command::{Condition, Dialect, Shell, Way, Writing};
 pub use edit::{Hunk, HunkLine, Replacement};
 pub use error::{Code, Error, Result};
 pub use event::{

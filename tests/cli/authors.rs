@@ -185,3 +185,69 @@ fn an_agent_hears_of_no_undo_that_was_taken_back_and_does_hear_when_what_it_was_
     repo.mflow("undo --agent claude:b").ok();
     a.edit("a.txt", "four", "FOUR").noted("-EIGHT");
 }
+
+#[test]
+fn a_save_is_not_taken_for_output_that_the_command_may_never_have_written() {
+    for (command, event) in [
+        ("check && generate > a.txt", "PostToolUseFailure"),
+        ("check && generate >> a.txt", "PostToolUseFailure"),
+        ("generate > new && mv new a.txt", "PostToolUseFailure"),
+        ("set -e; check; generate > a.txt", "PostToolUseFailure"),
+        ("check || generate > a.txt", "PostToolUse"),
+        ("check && generate > a.txt; true", "PostToolUse"),
+        ("if check; then generate > a.txt; fi", "PostToolUse"),
+        ("check || exit 0; generate > a.txt", "PostToolUse"),
+    ] {
+        let repo = repo();
+        let call = repo.agent("a").running(command);
+        call.before().passed();
+        repo.sh("echo mine >> a.txt && mflow log").ok();
+        call.end_with(event, json!({}));
+        assert_eq!(last_change(&repo)["agent"], Value::Null, "{command}");
+        repo.mflow("undo --agent claude:a").exits(4);
+    }
+}
+
+#[test]
+fn output_at_the_end_of_a_chain_that_succeeded_is_the_commands() {
+    let repo = repo();
+    program(&repo, "check", "true");
+    program(&repo, "generate", "echo generated");
+    repo.agent("a").bash("check && generate > a.txt").passed();
+    assert_eq!(last_change(&repo)["agent"], "claude:a");
+}
+
+#[test]
+fn a_persons_work_stays_theirs_when_an_agent_sets_it_aside_and_brings_it_back() {
+    for (away, back) in [
+        ("git diff > ../patch && git checkout -- a.txt", "git apply ../patch"),
+        ("cp a.txt ../copy && git checkout -- a.txt", "cp ../copy a.txt"),
+        ("git stash && sed -i s/five/FIVE/ a.txt", "git checkout stash@{0} -- a.txt"),
+    ] {
+        let repo = repo();
+        repo.write("a.txt", abc_with(&["nine"]));
+        repo.mflow("log").ok();
+        let a = repo.agent("a");
+        a.edit("a.txt", "two", "TWO").passed();
+        for command in away.split(" && ").chain([back]) {
+            a.read("a.txt");
+            // The guard may ask once.
+            if a.bash(command).refusal.is_some() {
+                a.bash(command).passed();
+            }
+        }
+        repo.mflow("commit --agent claude:a -m two").ok();
+        assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["two"]), "{back}");
+    }
+}
+
+#[test]
+fn work_that_a_command_brings_back_changed_is_asked_about() {
+    let repo = repo();
+    repo.write("a.txt", abc_with(&["nine"]));
+    repo.sh("mflow log && sed s/two/TWO/ a.txt > ../copy && git checkout -- a.txt && mflow log")
+        .ok();
+    repo.agent("a").read("a.txt");
+    repo.agent("a").bash("cp ../copy a.txt").passed();
+    repo.mflow("commit --agent claude:a -m two").exits(4).says("--unsure");
+}

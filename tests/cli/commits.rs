@@ -336,3 +336,80 @@ fn a_heading_that_earlier_work_had_for_a_while_is_not_committed_ahead_of_that_wo
     }
     assert_eq!(repo.sh("git status --porcelain").stdout, "");
 }
+
+/// Agent `a` has edited `a.txt` in one turn and `later` in the next. Git has then renamed `a.txt`.
+fn carried_after_a_second_turn() -> Scratch {
+    let repo = behind_other("git mv a.txt b.txt");
+    repo.agent("a").event("Stop").event("UserPromptSubmit").write("later", "new\n").passed();
+    repo.sh("git rebase -q --autostash other && mflow log").ok();
+    repo
+}
+
+#[test]
+fn work_that_git_carries_into_a_renamed_file_keeps_its_place_in_time() {
+    for selector in ["--turn", "--last 1"] {
+        let repo = carried_after_a_second_turn();
+        repo.mflow(&format!("undo --agent claude:a {selector}")).ok();
+        assert_eq!(repo.sh("git status -s").stdout, " M b.txt\n?? new\n", "{selector}");
+    }
+}
+
+#[test]
+fn work_that_git_carries_into_a_renamed_file_keeps_its_number() {
+    for command in ["commit 1 -m one", "undo 1", "assign 1 --to me && mflow undo --agent person"] {
+        let repo = carried_after_a_second_turn();
+        repo.sh(&format!("mflow {command}")).ok();
+        assert_eq!(repo.sh("git status -s").stdout, "?? later\n?? new\n", "{command}");
+    }
+}
+
+#[test]
+fn a_dropped_commits_lines_are_not_committed_again() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").passed();
+    repo.mflow("commit --agent claude:a -m two").ok();
+    repo.agent("b").edit("a.txt", "five", "FIVE").passed();
+    repo.mflow("commit --agent claude:b -m five").ok();
+    repo.agent("c").edit("a.txt", "nine", "NINE").passed();
+    let coordinator = repo.coordinator_pid();
+    // It sees the stash and the rebase as one change.
+    repo.sh(&format!(
+        "kill -STOP {coordinator}; git stash -q && git rebase -q --onto HEAD~2 HEAD~; kill -CONT {coordinator}"
+    ))
+    .ok();
+    repo.sh("mflow log && git stash pop -q && mflow log && git reset -q HEAD~").ok();
+    repo.mflow("commit --agent claude:a -m again").exits(1);
+}
+
+#[test]
+fn work_that_comes_back_from_a_branch_is_its_agents_again() {
+    for back in ["git merge -q --squash wip", "git cherry-pick -n wip"] {
+        let repo = repo();
+        repo.agent("a").edit("a.txt", "two", "TWO").passed();
+        repo.sh("git switch -qc wip && git commit -qam wip && git switch -q main && mflow log")
+            .ok();
+        repo.sh(back).ok();
+        repo.mflow("commit --agent claude:a -m two").ok();
+        assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["two"]), "{back}");
+    }
+}
+
+#[test]
+fn work_that_was_committed_alone_is_its_agents_again_after_a_reset_and_a_rebase() {
+    let repo = behind_other("sed -i s/five/FIVE/ a.txt");
+    repo.agent("b").edit("a.txt", "eight", "EIGHT").passed();
+    repo.mflow("commit --agent claude:b -m eight").ok();
+    repo.sh("git reset -q HEAD~ && git commit -qam wip && git rebase -q other && mflow log").ok();
+    repo.sh("git reset -q HEAD~").ok();
+    repo.mflow("commit --agent claude:b -m eight").ok();
+    assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["five", "eight"]));
+}
+
+#[test]
+fn stashed_work_is_named_as_such() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").passed();
+    repo.sh("git stash -q").ok();
+    repo.mflow("commit --agent claude:a -m two").exits(1).says("git stash pop");
+    repo.mflow("undo --agent claude:a").exits(1).says("git stash pop");
+}

@@ -87,3 +87,16 @@ fn a_persons_line_after_a_scripts_finished_write_is_a_change_of_its_own() {
     repo.mflow("commit --agent claude:a --unsure leave -m two").ok();
     assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["two"]));
 }
+
+#[test]
+fn a_file_that_a_command_is_still_writing_is_left_out_of_a_commit() {
+    for (file, start) in [("a.txt", ":"), ("a.txt", "echo 1"), ("new.txt", ":")] {
+        let repo = repo();
+        let a = repo.agent("a");
+        a.write("done.txt", "done\n").passed();
+        a.running(&format!("./generate > {file}")).before().passed();
+        let commit = format!("({start}; mflow commit --agent claude:a -m a >&2; :) > {file}");
+        repo.sh(&commit).ok().says(&format!("still writing it: {file}"));
+        assert_eq!(repo.sh("git show --name-only --format=").stdout, "done.txt\n");
+    }
+}

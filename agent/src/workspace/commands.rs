@@ -82,7 +82,10 @@ impl Workspace {
         }
         let ran = self.execute(keepers, command, reach, time).await;
         let ending = match &ran {
-            Ok(ran) => Ending::new(Outcome::Done, Seen::Output(ran.output.clone())),
+            Ok(ran) => Ending {
+                has_succeeded: ran.status == Some(0),
+                ..Ending::new(Outcome::Done, Seen::Output(ran.output.clone()))
+            },
             Err(_) => Ending::new(Outcome::Failed, Seen::Nothing),
         };
         let after =

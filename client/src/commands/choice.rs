@@ -91,6 +91,18 @@ impl Choice {
     }
 }
 
+/// The next step, if the last that happened to a file is that git took selected work out of it.
+pub(super) fn if_taken_by_git(selected: &Selected) -> Option<&'static str> {
+    let takes_work = |it: &Change| {
+        it.kind == ChangeKind::Git
+            && it.reversal.undoes.iter().any(|id| selected.changes.contains(id))
+    };
+    let is_taken = selected.files.iter().filter_map(|file| file.changes.last()).any(takes_work);
+    is_taken.then_some(
+        "git has taken that work out of the files; if it is stashed, run `git stash pop` first",
+    )
+}
+
 /// "change 3", "changes 3, 4".
 pub(super) fn numbers<T: ToString>(ids: impl IntoIterator<Item = T>) -> String {
     let ids: Vec<_> = ids.into_iter().collect();

@@ -154,8 +154,11 @@ impl Client {
         together: bool,
     ) -> Result<(Pick, Selected)> {
         let selection = choice.selection.clone();
-        let selected: Selected =
+        let mut selected: Selected =
             self.ask(&Request::Select { selection, with_earlier: true, caller: None })?;
+        for change in &selected.unfinished {
+            selected.changes.remove(&change.id);
+        }
         let latest = selected.files.iter().filter_map(|file| file.changes.last());
         let uncommitted = latest.filter(|change| change.head.as_deref() == commit);
         toolkit.versions.read_ahead(uncommitted.map(|change| change.after))?;

@@ -8,7 +8,7 @@ use mflow_protocol::{
 };
 use mflow_text::Content;
 
-use super::choice::{Choice, in_the_way, numbers, paths_of};
+use super::choice::{Choice, if_taken_by_git, in_the_way, numbers, paths_of};
 use super::merging::Merger;
 use crate::history::{
     Conflict, Form, Load, Purpose, Replay, State, Step, Target, Uncommitted, is_executable, names,
@@ -385,6 +385,8 @@ impl Picker<'_> {
             .filter_map(|it| it.changes.last());
         [
             paths_of(left).map(|files| format!("Left out: unsure changes to {files}.")),
+            paths_of(&self.selected.unfinished)
+                .map(|files| format!("Left out, since a command is still writing it: {files}.")),
             paths_of(last_changes.filter(is_recent)).map(|files| {
                 format!("Left out, since git ignores it or another repository has it: {files}.")
             }),
@@ -400,6 +402,7 @@ pub fn nothing_to_commit(selected: &Selected, notes: &[String]) -> Error {
         Some(agent) => format!("{} has no uncommitted edits", text::one_line(agent.as_str())),
         None => "HEAD has these changes already, or they are undone".to_owned(),
     };
-    Error::new(mflow_protocol::Code::Incomplete, [&[message], notes].concat().join("\n"))
-        .hint("`mflow log` shows who edited what; choose with --agent")
+    let hint = if_taken_by_git(selected)
+        .unwrap_or("`mflow log` shows who edited what; choose with --agent");
+    Error::new(mflow_protocol::Code::Incomplete, [&[message], notes].concat().join("\n")).hint(hint)
 }

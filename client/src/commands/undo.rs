@@ -10,7 +10,7 @@ use mflow_protocol::{
     Place, RepoPath, Request, Result, Revert, Rewrite, Selected, Selection, Shape, limits, text,
 };
 
-use super::choice::{in_the_way, numbers, paths_of};
+use super::choice::{if_taken_by_git, in_the_way, numbers, paths_of};
 use super::merging::{Merger, OnDisk, history_of};
 use super::{Choice, Preview};
 use crate::history::{
@@ -292,6 +292,7 @@ fn nothing_to_undo(chosen: &Chosen, selected: &Selected) -> Error {
         ids if !ids.is_empty() => {
             format!("git made {}; to undo that anyway, give the numbers", numbers(ids))
         }
+        _ if let Some(hint) = if_taken_by_git(selected) => hint.to_owned(),
         _ if chosen.spared.is_empty() => {
             "`mflow log` shows what is on record, and what is undone already".to_owned()
         }

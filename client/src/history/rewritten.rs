@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result};
 use mflow_text::{Content, merge, words};
 
+use super::uncommitted::find;
 use super::{Load, Pending};
 
 /// Those of `pending` that a later change of git's took out of the file for good, with their commit.
@@ -14,9 +15,9 @@ pub fn dropped(
     pending: &[Pending],
     load: Load<'_>,
 ) -> Result<Vec<ChangeId>> {
-    let by_git: Vec<_> =
-        pending.iter().map(|it| &it.change).filter(|it| it.kind == ChangeKind::Git).collect();
-    let (Some(last), Some(latest)) = (history.changes.last(), by_git.last()) else {
+    let is_git = |change: &&Change| change.kind == ChangeKind::Git;
+    let (Some(last), Some(latest)) = (history.changes.last(), history.changes.iter().rfind(is_git))
+    else {
         return Ok(Vec::new());
     };
     let mut found = Vec::new();
@@ -29,9 +30,13 @@ pub fn dropped(
         if !is_missing(last.after)? {
             continue;
         }
-        for rewrite in by_git.iter().filter(|it| it.id > change.id) {
-            if is_missing(rewrite.after)? && !is_missing(rewrite.before)? {
-                found.push(change.id);
+        // If it came back after git took it out, someone else has taken it out since.
+        let later = history.changes.iter().rev().take_while(|it| it.id > change.id);
+        for rewrite in later.filter(|it| is_git(it) || !it.reversal.is_empty()) {
+            if !is_missing(rewrite.after)? {
+                break;
+            } else if !is_missing(rewrite.before)? {
+                found.extend(is_git(&rewrite).then_some(change.id));
                 break;
             }
         }
@@ -39,10 +44,15 @@ pub fn dropped(
     Ok(found)
 }
 
-/// The changes up to `through` that the file has and `committed` lacks, newest first.
+/// Whether it is a change of git's, or takes one back. Earlier work may come and go with either.
+pub fn follows_git(history: &FileHistory, pending: &Pending) -> bool {
+    let reversed = pending.reverses.and_then(|id| find(&history.changes, id));
+    reversed.into_iter().chain([&pending.change]).any(|it| it.kind == ChangeKind::Git)
+}
+
+/// The changes beside `pending` that the file has and `committed` lacks, newest first.
 pub fn reopened<'a>(
     history: &'a FileHistory,
-    through: ChangeId,
     pending: &[Pending],
     committed: &Content,
     load: Load<'_>,
@@ -52,8 +62,7 @@ pub fn reopened<'a>(
         |change: &Change| Ok((load(change.before)?.with_lf(), load(change.after)?.with_lf()));
     let pending_ids: BTreeSet<_> = pending.iter().map(|it| it.change.id).collect();
     let is_candidate = |change: &&Change| {
-        change.id <= through
-            && change.kind != ChangeKind::Git
+        change.kind != ChangeKind::Git
             && !change.settled
             && change.reversal.is_empty()
             && !pending_ids.contains(&change.id)
@@ -64,9 +73,7 @@ pub fn reopened<'a>(
         return Ok(Vec::new());
     };
     let (committed, mut file) = (committed.with_lf(), load(last.after)?.with_lf());
-    for Pending { change, .. } in
-        pending.iter().rev().filter(|it| it.change.kind != ChangeKind::Git)
-    {
+    for Pending { change, .. } in pending.iter().rev().filter(|it| !follows_git(history, it)) {
         let (before, after) = versions(change)?;
         file = merge(&after, &file, &before).content;
     }

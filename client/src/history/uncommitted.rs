@@ -8,7 +8,7 @@ use mflow_text::{Content, Hunk, hunks, merge, words};
 
 use super::Load;
 use super::anchor::{Anchor, Search};
-use super::rewritten::{dropped, reopened};
+use super::rewritten::{dropped, follows_git, reopened};
 use super::steps::splice;
 
 /// A change that is in the file and not in the commit.
@@ -82,7 +82,10 @@ impl<'a> Uncommitted<'a> {
     /// Corrects the order of the journal by the lines, where git's history has been rewritten.
     fn reconciled(mut self, committed: &Content, load: Load<'_>) -> Result<Self> {
         let is_rewrite = |it: &Change| it.kind == ChangeKind::Git && it.id > self.anchor.through;
-        if self.base.is_some() && !self.history.changes.iter().any(is_rewrite) {
+        if self.base.is_some()
+            && !self.history.changes.iter().any(is_rewrite)
+            && !self.pending.iter().any(|it| follows_git(self.history, it))
+        {
             return Ok(self);
         }
         let gone = dropped(self.history, &self.pending, load)?;
@@ -91,7 +94,7 @@ impl<'a> Uncommitted<'a> {
         if !committed.exists() {
             return Ok(self);
         }
-        for change in reopened(self.history, self.anchor.through, &self.pending, committed, load)? {
+        for change in reopened(self.history, &self.pending, committed, load)? {
             self.anchor.except = [self.anchor.except, change.inverse()].into_iter().collect();
             *self.counts.entry(change.id).or_default() += 1;
             self.pending.push(Pending::plain(change));

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use mflow_platform::os::Process;
-use mflow_protocol::{ChangeId, GitUse, Shell, SweepEffect, Timestamp, Way, Writing, limits};
+use mflow_protocol::{
+    ChangeId, Condition, GitUse, Shell, SweepEffect, Timestamp, Way, Writing, limits,
+};
 
 use super::{CallKey, OpenCall};
 use crate::store::File;
@@ -22,6 +24,8 @@ pub struct Command {
     pub importing: Vec<GitUse>,
     /// The changes that were put down to it only because its output could be anything.
     pub(super) guesses: Vec<(File, ChangeId)>,
+    /// For the least certain of its outputs.
+    pub condition: Condition,
     pub(super) phase: Phase,
     /// Until then it sat at a prompt. That is known only once its call has ended.
     pub ran_from: Timestamp,
@@ -79,6 +83,7 @@ impl Command {
             writes,
             importing: shell.git.iter().filter(|it| !it.imports.is_empty()).cloned().collect(),
             guesses: Vec::new(),
+            condition: shell.condition,
             phase: Phase::Running,
             ran_from: Timestamp(0),
         })
@@ -101,6 +106,7 @@ impl Command {
             writes: files.iter().map(formatting).collect(),
             importing: Vec::new(),
             guesses: Vec::new(),
+            condition: Condition::Always,
             phase: Phase::Over,
             ran_from: Timestamp(0),
         }

@@ -211,6 +211,11 @@ impl Calls {
         self.commands.get(key)
     }
 
+    /// Also in the background.
+    pub fn has_command_running(&self, agent: &AgentId) -> bool {
+        self.commands.iter().any(|(key, it)| key.agent == *agent && it.phase != Phase::Over)
+    }
+
     pub fn add_command(&mut self, key: CallKey, command: Command) {
         self.commands.insert(key, command);
     }

@@ -3,8 +3,8 @@
 use mflow_platform::os::Process;
 use mflow_platform::stored;
 use mflow_protocol::{
-    AgentId, ChangeId, Dialect, GitUse, Hunk, HunkLine, Import, Intent, LeaseId, Lines, Place,
-    Replacement, RepoPath, Root, Shape, Sweep, SweepEffect, Timestamp, Way, Writing,
+    AgentId, ChangeId, Condition, Dialect, GitUse, Hunk, HunkLine, Import, Intent, LeaseId, Lines,
+    Place, Replacement, RepoPath, Root, Shape, Sweep, SweepEffect, Timestamp, Way, Writing,
 };
 
 use super::{CallFile, CallKey, Command, GitState, Landing, OpenCall, Phase};
@@ -66,10 +66,14 @@ stored! {
         #[serde(default)]
         importing: Vec<GitUse>,
         guesses: Vec<(File, ChangeId)>,
+        #[serde(default)]
+        condition: Condition,
         phase: Phase,
         #[serde(default)]
         ran_from: Timestamp,
     }
+    #[derive(Default)]
+    enum Condition { #[default] Always, Success, Unknown }
     enum Phase { Running, Background(Vec<Process>), Over }
     struct Writing<File> { place: File, endings: Vec<String>, way: Way<File> }
     enum Way<File> {

@@ -22,8 +22,11 @@ impl Engine {
             None if caller.is_person() => AgentId::person(),
             None => caller.clone(),
         };
-        let changes =
-            ids.iter().map(|id| Ok(self.store.located(*id)?.change)).collect::<Result<Vec<_>>>()?;
+        let mut changes = Vec::new();
+        for id in ids {
+            changes.push(self.store.located(*id)?.change);
+            changes.extend(self.store.copies_of(*id)?);
+        }
         for change in &changes {
             let id = change.id;
             if !matches!(

@@ -43,10 +43,12 @@ pub fn undo(
     let (store, mut draft) = (sources.store, Draft::default());
     for revert in reverts {
         let file = File { tree, path: revert.path.clone() };
+        if store.latest_change(&file)?.is_none_or(|last| last.id != revert.at) {
+            return Err(keeps_changing(&file.path));
+        }
         let undone = revert.changes.iter().map(|id| Ok(store.located(*id)?.change));
         let undone = undone.collect::<Result<Vec<_>>>()?;
-        let is_latest = store.latest_change(&file)?.is_some_and(|last| last.id == revert.at);
-        if !is_latest || undone.iter().any(|it| it.settled) {
+        if undone.iter().any(|it| it.settled) {
             return Err(keeps_changing(&file.path));
         }
         let after = match &revert.content {
@@ -79,6 +81,13 @@ pub fn restore(
     if !merged.conflicts.is_empty() && !force {
         return Err(Error::refused(format!("change {id} overlaps what {} holds now", file.path))
             .hint(format!("`mflow show {id}` prints it; {FORCE}")));
+    }
+    if change.kind.is_applied()
+        && merged.content == found.content
+        && let Some(loss) = sources.store.open_losses(&file)?.iter().rfind(|loss| loss.id > id)
+    {
+        return Err(Error::usage(format!("{} has change {id} already", file.path))
+            .hint(format!("`mflow restore {}` brings back what was lost since", loss.id)));
     }
     let mode = change.mode_after.filter(|_| !found.content.exists() && merged.content.exists());
     let modes = [found.mode, mode.or(found.mode)];

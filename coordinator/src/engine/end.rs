@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use mflow_platform::os::{Process, ProcessInfo};
 use mflow_protocol::{
-    Agent, AgentId, CallEnd, EditEvent, EditFacts, Happening, LockEvent, Outcome, Reply, RepoPath,
-    Result, Root, Shape, Timestamp, limits,
+    Agent, AgentId, CallEnd, Condition, EditEvent, EditFacts, Happening, LockEvent, Outcome, Reply,
+    RepoPath, Result, Root, Shape, Timestamp, limits,
 };
 
 use super::jobs::{Then, then};
@@ -178,8 +178,11 @@ impl Engine {
                 clues.is_some_and(|it| it.suspects.ever.contains(key)) && command.could_write(file)
             })?;
         }
-        // Before this it sat at a prompt, or it never ran.
+        // Before this it sat at a prompt, or it may never have come to its output.
         let ran_from = match (end.outcome, end.ran_for) {
+            _ if command.condition != Condition::Always && !end.has_succeeded => {
+                Timestamp(u64::MAX)
+            }
             (Outcome::Done, Some(ran)) => self.now - ran.saturating_add(SLACK),
             (Outcome::Done, None) => Timestamp(0),
             _ => Timestamp(u64::MAX),

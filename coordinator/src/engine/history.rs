@@ -1,6 +1,6 @@
 //! Serves the requests that read or rewrite the journal.
 
-use mflow_protocol::{Reply, Request, Result, Selection, Wanted, limits, text};
+use mflow_protocol::{Change, Reply, Request, Result, Selection, Wanted, limits, text};
 
 use super::clients::Ticket;
 use super::jobs::then;
@@ -32,8 +32,12 @@ impl Engine {
                     selection.agent.get_or_insert_with(|| caller.as_str().to_owned());
                 }
                 let choice = self.choice(selection)?;
+                let unfinished = self.unfinished_changes(choice.tree)?;
                 self.answer_from(ticket, move |it| {
-                    choice.selected(it, with_earlier).map(Reply::Selected)
+                    let mut selected = choice.selected(it, with_earlier)?;
+                    let is_selected = |change: &&Change| selected.changes.contains(&change.id);
+                    selected.unfinished = unfinished.iter().filter(is_selected).cloned().collect();
+                    Ok(Reply::Selected(selected))
                 })
             }
             Request::Show(id) => {
@@ -80,6 +84,19 @@ impl Engine {
             }
             _ => self.clients.answer_ticket(ticket, Ok(Reply::Done)),
         }
+    }
+
+    /// The last change to each file that its command has yet to close.
+    fn unfinished_changes(&mut self, tree: u32) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for path in self.host.files_being_written(self.trees.root(tree)) {
+            changes.extend(self.store.latest_change(&File { tree, path })?);
+        }
+        changes.retain(|change| {
+            let mut authors = change.agent.iter().chain(&change.candidates);
+            authors.any(|agent| self.calls.has_command_running(agent))
+        });
+        Ok(changes)
     }
 
     pub(super) fn serve_contents(&mut self, client: Client, wanted: Vec<Wanted>) -> Result<()> {

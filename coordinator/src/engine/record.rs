@@ -18,7 +18,7 @@ impl Engine {
         found: &Found,
         explanation: Explanation,
     ) -> Result<()> {
-        let Explanation { earlier, entries, settles, replaces, head, .. } = explanation;
+        let Explanation { earlier, entries, settles, head, .. } = explanation;
         let Some(earlier) = earlier else { return Ok(()) };
         let mode = if Transition::between(&earlier, found).is_change() {
             earlier.mode
@@ -29,11 +29,7 @@ impl Engine {
         self.store
             .set_head(file, Head { version: earlier.content.version(), mode, seen: self.now })?;
         entries.into_iter().try_for_each(|entry| self.record_entry(file, entry, head.clone()))?;
-        settles.into_iter().try_for_each(|loss| self.store.settle(loss, ""))?;
-        if !replaces.is_empty() {
-            self.agents.forget_notes_of_undoing(&replaces);
-        }
-        Ok(())
+        settles.into_iter().try_for_each(|loss| self.store.settle(loss, ""))
     }
 
     fn record_entry(
@@ -52,9 +48,14 @@ impl Engine {
             late,
             predicted_by,
             guessed_for,
+            carries,
         } = entry;
         let change = self.journal(file, author, &step, reversal, time, head)?;
         let writer = change.agent.as_ref();
+        if let Some(original) = carries {
+            self.store.note_carried(original, change.id)?;
+            self.agents.forget_notes_of_undoing(&[original]);
+        }
         if is_stashed {
             self.tell_of_stash(&change)?;
         }

@@ -164,6 +164,10 @@ impl Inbox {
         lock(&self.received.0).writes.catch(path)
     }
 
+    pub fn unfinished_writes(&self) -> Vec<PathBuf> {
+        lock(&self.received.0).writes.unfinished().map(Path::to_owned).collect()
+    }
+
     pub fn wake(&self) {
         self.wake.notify_one();
     }

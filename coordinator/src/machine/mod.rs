@@ -153,6 +153,12 @@ impl Host for Machine {
         self.inbox.is_same_write(&root.to_path().join(path.to_path()))
     }
 
+    fn files_being_written(&mut self, root: &Root) -> Vec<RepoPath> {
+        let top = root.to_path();
+        let name = |path: &PathBuf| RepoPath::from_relative(path.strip_prefix(&top).ok()?).ok();
+        self.inbox.unfinished_writes().iter().filter_map(name).collect()
+    }
+
     fn rest(&mut self) {
         for gone in self.trees.extract_if(.., |tree| tree.is_gone) {
             self.shared.coverages.forget(&gone.root);

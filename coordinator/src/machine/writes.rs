@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use notify::event::ModifyKind;
+use notify::event::{CreateKind, ModifyKind};
 use notify::{Event, EventKind};
+
+const MOST_FOLLOWED: usize = 4096;
 
 /// One write, from its first bytes until the file is closed.
 #[derive(Clone, Copy, PartialEq)]
 enum Write {
+    /// Nothing is written yet. If it was made as a link, nothing will close it.
+    Created,
     Open,
     /// The file was read in the middle of it.
     Caught,
@@ -28,12 +32,17 @@ impl OpenWrites {
                     continue;
                 }
                 (EventKind::Modify(ModifyKind::Data(_)), _) => Some(Write::Open),
+                (EventKind::Create(CreateKind::File), _) => Some(Write::Created),
                 (EventKind::Access(_), Some(Write::Caught | Write::Finished)) => {
                     Some(Write::Finished)
                 }
                 _ => None,
             };
             self.set(path, next);
+        }
+        // Links are never closed, so they could pile up.
+        if self.0.len() > MOST_FOLLOWED {
+            self.0.clear();
         }
     }
 
@@ -45,16 +54,32 @@ impl OpenWrites {
     }
 
     pub fn was_caught(&self, path: &Path) -> bool {
-        self.0.get(path).is_some_and(|write| *write != Write::Open)
+        self.0.get(path).is_some_and(|write| matches!(write, Write::Caught | Write::Finished))
     }
 
     /// The file has just been read. Says whether the read before it caught this very write.
     pub fn catch(&mut self, path: &Path) -> bool {
         let was_caught = self.was_caught(path);
-        let is_open = self.0.get(path).is_some_and(|write| *write != Write::Finished);
-        self.set(path, is_open.then_some(Write::Caught));
+        let next = match self.0.get(path) {
+            Some(Write::Open | Write::Caught) => Some(Write::Caught),
+            Some(Write::Created) if is_empty_file(path) => Some(Write::Created),
+            _ => None,
+        };
+        self.set(path, next);
         was_caught
     }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = &Path> {
+        let is_open = |(path, write): &(&PathBuf, &Write)| match write {
+            Write::Created => is_empty_file(path),
+            write => **write != Write::Finished,
+        };
+        self.0.iter().filter(is_open).map(|(path, _)| path.as_path())
+    }
+}
+
+fn is_empty_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == 0)
 }
 
 #[cfg(all(test, target_os = "linux"))]

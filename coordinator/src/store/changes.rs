@@ -11,6 +11,7 @@ use mflow_text::Content;
 use rusqlite::types::Value;
 use rusqlite::{Row, params, params_from_iter};
 
+use super::carried::CARRIED;
 use super::{File, Records, Store, below, named_at, to_blob, version_at};
 
 pub(super) const COLUMNS: &str = "id, time, path, kind, agent, call, tool, before, after, settled_by IS NOT NULL, \
@@ -72,6 +73,8 @@ pub struct Filter {
     pub or_concerning: bool,
     /// Not what git only moved about.
     pub without_git: bool,
+    /// Not the copies of work that git carried into a renamed file.
+    pub without_copies: bool,
     /// Lines that were put back or assigned count as nobody's own.
     pub not_by: Option<AgentId>,
     pub by_an_agent: bool,
@@ -146,6 +149,7 @@ impl Filter {
             .extend(self.by_an_agent.then(|| "coalesce(+agent, candidates) IS NOT NULL".into()));
         conditions.extend(self.ends_only.then(|| "(+before IS NULL OR +after IS NULL)".into()));
         conditions.extend(self.without_git.then(|| "kind != 'git'".into()));
+        conditions.extend(self.without_copies.then(|| format!("tool IS NOT '{CARRIED}'")));
         if !self.ids.is_empty() {
             conditions.push("id IN (SELECT value FROM json_each(?))".into());
             values.push(to_json(&self.ids).into());

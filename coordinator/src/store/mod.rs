@@ -4,6 +4,7 @@
 
 mod allowance;
 mod blobs;
+mod carried;
 mod changes;
 mod checkpoints;
 mod deletions;

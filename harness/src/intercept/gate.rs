@@ -129,6 +129,7 @@ impl Gate<'_> {
                 parts.shell = Some(Shell {
                     is_opaque: effects.is_opaque,
                     checks_out: effects.checks_out,
+                    condition: effects.condition,
                     ..Shell::default()
                 });
                 let ends_in = effects
@@ -224,6 +225,7 @@ impl Gate<'_> {
                     seen: if has_reads { ending.seen.clone() } else { Seen::Nothing },
                     ran_for: ending.ran_for,
                     leaves_job: leaves_job || ending.leaves_job,
+                    has_succeeded: ending.has_succeeded,
                     actual: place
                         .map(|place| Target { place, intent: Intent::Amend })
                         .into_iter()

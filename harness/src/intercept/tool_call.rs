@@ -35,10 +35,19 @@ pub struct Ending {
     pub written: Option<PathBuf>,
     /// The harness lets the command go on in the background.
     pub leaves_job: bool,
+    /// The harness says that the command exited with 0. Not all of them tell.
+    pub has_succeeded: bool,
 }
 
 impl Ending {
     pub fn new(outcome: Outcome, seen: Seen) -> Self {
-        Self { outcome, seen, ran_for: None, written: None, leaves_job: false }
+        Self {
+            outcome,
+            seen,
+            ran_for: None,
+            written: None,
+            leaves_job: false,
+            has_succeeded: false,
+        }
     }
 }

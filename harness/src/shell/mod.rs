@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mflow_protocol::{Intent, Writing, limits};
+use mflow_protocol::{Condition, Intent, Writing, limits};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,8 @@ pub struct Effects {
     /// It may also edit other files, or these in other ways.
     pub is_opaque: bool,
     pub checks_out: bool,
+    /// For the least certain of its outputs.
+    pub condition: Condition,
     /// It leaves a process running.
     pub leaves_job: bool,
     /// Where its last program that is not harmless runs.

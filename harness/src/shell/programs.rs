@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mflow_protocol::{Dialect, Intent, Lines, Way};
+use mflow_protocol::{Condition, Dialect, Intent, Lines, Way};
 use mflow_text::patch;
 
 use super::args::{Args, Word};
@@ -91,6 +91,10 @@ impl Walk {
             }
             "find" => self.find(words),
             "chmod" | "touch" | "ln" => self.change_entry(name, words),
+            "exit" => self.condition_of_rest = Condition::Unknown,
+            "set" if words.iter().flatten().any(|it| it.starts_with('-') && it.contains('e')) => {
+                self.condition_of_rest = self.condition_of_rest.max(Condition::Success)
+            }
             "sleep" | "wait" => self.pace.take_time(),
             _ if is_one_of(VIEWERS, name) || is_one_of(INSPECTORS, name) => {
                 let valued = if name == "tail" {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use brush_parser::ast::{
     AndOr, AssignmentName, AssignmentValue, Command, CommandPrefixOrSuffixItem as Item,
-    CompoundCommand, CompoundList, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect, Pipeline,
-    SeparatorOperator, SimpleCommand,
+    CompoundCommand, CompoundList, CompoundListItem, IoFileRedirectKind, IoFileRedirectTarget,
+    IoRedirect, Pipeline, SeparatorOperator, SimpleCommand,
 };
 use brush_parser::{Parser, ParserOptions};
-use mflow_protocol::{Intent, Lines, Way, limits};
+use mflow_protocol::{Condition, Intent, Lines, Way, limits};
 
 use super::Effects;
 use super::writes::Pace;
@@ -32,6 +32,12 @@ pub struct Walk {
     /// The file, among the effects, whose text is going down the current pipeline.
     pub last_viewed: Option<usize>,
     pub pace: Pace,
+    /// For the part that is being followed.
+    pub condition: Condition,
+    /// For all that comes after an `exit` or a `set -e`.
+    pub condition_of_rest: Condition,
+    /// Whether the whole command fails if this part does.
+    decides_status: bool,
     depth: usize,
     /// Loops in loops would otherwise multiply without bound.
     commands_left: usize,
@@ -51,11 +57,15 @@ impl Walk {
             options: ParserOptions::default(),
             last_viewed: None,
             pace: Pace::default(),
+            condition: Condition::Always,
+            condition_of_rest: Condition::Always,
+            decides_status: true,
             depth: 0,
             commands_left,
         };
         walk.script(script);
         walk.pace.mark_streams(&mut walk.effects.writes);
+        walk.effects.condition = walk.pace.condition();
         walk.effects
     }
 
@@ -65,7 +75,7 @@ impl Walk {
         match Parser::new(script.as_bytes(), &self.options).parse_program() {
             Ok(program) if self.depth < limits::SHELL_DEPTH => {
                 self.depth += 1;
-                program.complete_commands.iter().for_each(|list| self.list(list));
+                self.items(program.complete_commands.iter().flat_map(|list| &list.0).collect());
                 self.depth -= 1;
             }
             _ => self.lose_track(),
@@ -80,25 +90,45 @@ impl Walk {
     }
 
     fn list(&mut self, list: &CompoundList) {
-        for item in &list.0 {
-            self.effects.leaves_job |= matches!(item.1, SeparatorOperator::Async);
-            self.pipeline(&item.0.first);
-            for AndOr::And(pipeline) | AndOr::Or(pipeline) in &item.0.additional {
-                self.pipeline(pipeline);
+        self.items(list.0.iter().collect());
+    }
+
+    fn items(&mut self, items: Vec<&CompoundListItem>) {
+        for (at, CompoundListItem(chain, separator)) in items.iter().enumerate() {
+            let is_job = matches!(separator, SeparatorOperator::Async);
+            self.effects.leaves_job |= is_job;
+            let has_only_and = chain.additional.iter().all(|it| matches!(it, AndOr::And(_)));
+            let decides = self.decides_status && at + 1 == items.len() && has_only_and && !is_job;
+            self.under(Condition::Always, decides, |walk| walk.pipeline(&chain.first));
+            let condition = if decides { Condition::Success } else { Condition::Unknown };
+            for AndOr::And(pipeline) | AndOr::Or(pipeline) in &chain.additional {
+                self.under(condition, decides, |walk| walk.pipeline(pipeline));
             }
         }
+    }
+
+    fn under(
+        &mut self,
+        condition: Condition,
+        decides_status: bool,
+        inside: impl FnOnce(&mut Self),
+    ) {
+        let outer = (self.condition, self.decides_status);
+        (self.condition, self.decides_status) = (outer.0.max(condition), decides_status);
+        inside(self);
+        (self.condition, self.decides_status) = outer;
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline) {
         self.last_viewed = None;
         let outer = self.pace.begin_pipeline();
-        if let [only] = &pipeline.seq[..] {
+        if let ([only], false) = (&pipeline.seq[..], pipeline.bang) {
             self.command(only, None);
         } else {
-            pipeline
-                .seq
-                .iter()
-                .fold(None, |input, command| self.subshell(|walk| walk.command(command, input)));
+            self.under(Condition::Always, false, |walk| {
+                let run = |input, command| walk.subshell(|walk| walk.command(command, input));
+                pipeline.seq.iter().fold(None, run);
+            });
         }
         self.pace.end_pipeline(outer);
     }
@@ -117,7 +147,15 @@ impl Walk {
                     .iter()
                     .flat_map(|list| &list.0)
                     .for_each(|redirect| self.redirect_output(redirect, None));
-                self.compound(compound);
+                match compound {
+                    CompoundCommand::BraceGroup(_) | CompoundCommand::Subshell(_) => {
+                        self.compound(compound)
+                    }
+                    CompoundCommand::ForClause(_) => {
+                        self.under(Condition::Always, false, |walk| walk.compound(compound))
+                    }
+                    _ => self.under(Condition::Unknown, false, |walk| walk.compound(compound)),
+                }
             }
             // A function's body may never run. Calling it is running an unknown program.
             Command::Function(_) => {}

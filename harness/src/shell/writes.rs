@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use mflow_platform::files::resolve;
-use mflow_protocol::{Intent, Way, Writing};
+use mflow_protocol::{Condition, Intent, Way, Writing};
 
 use super::walk::Walk;
 
@@ -13,8 +13,16 @@ use super::walk::Walk;
 pub struct Pace {
     programs: usize,
     before_pipeline: usize,
-    /// The index of each write of output, and how many programs its pipeline has.
-    outputs: Vec<(usize, usize)>,
+    outputs: Vec<Output>,
+}
+
+/// A write of bytes that can't be foreseen.
+struct Output {
+    /// Among the command's writes.
+    index: usize,
+    /// How many its pipeline has.
+    programs: usize,
+    condition: Condition,
 }
 
 impl Pace {
@@ -31,12 +39,18 @@ impl Pace {
     }
 
     pub fn mark_streams(&self, writes: &mut [Writing<PathBuf>]) {
-        for (index, programs) in &self.outputs {
+        for Output { index, programs, .. } in &self.outputs {
             if let Some(Writing { way: Way::Outputs { streams, .. }, .. }) = writes.get_mut(*index)
             {
                 *streams = *programs == self.programs;
             }
         }
+    }
+
+    /// If nothing else takes time, a command that skips its output is over before anyone can save.
+    pub fn condition(&self) -> Condition {
+        let among_others = self.outputs.iter().filter(|it| it.programs < self.programs);
+        among_others.map(|it| it.condition).max().unwrap_or_default()
     }
 }
 
@@ -105,9 +119,13 @@ impl Walk {
 
     /// To those of a folder's files that have one of `endings`, which stand between spaces.
     pub fn write_in(&mut self, place: PathBuf, endings: &str, way: Way<PathBuf>) {
-        if matches!(way, Way::Outputs { .. }) {
-            let programs = self.pace.programs - self.pace.before_pipeline;
-            self.pace.outputs.push((self.effects.writes.len(), programs));
+        // A copy from outside the worktree could hold anything too.
+        if matches!(way, Way::Outputs { .. } | Way::Copies(_)) {
+            self.pace.outputs.push(Output {
+                index: self.effects.writes.len(),
+                programs: self.pace.programs - self.pace.before_pipeline,
+                condition: self.condition.max(self.condition_of_rest),
+            });
         }
         let endings = endings.split_whitespace().map(str::to_owned).collect();
         self.effects.writes.push(Writing { place, endings, way });

@@ -206,16 +206,20 @@ fn plan(all: &Worktrees, chosen: &[Managed], out: &mut Output) -> Result<u8> {
             "work": it.work(),
             "conflicts": obstacles.conflicts,
             "inTheWay": obstacles.in_the_way,
+            "question": obstacles.question,
         })
     };
     let items: Vec<_> = plans.iter().map(item).collect();
     Ok(out.items("worktree.planned", &items, "No worktree is in mflow's care.", || {
         table(
             0,
-            plans.iter().map(|(standing, Obstacles { conflicts, in_the_way })| {
+            plans.iter().map(|(standing, Obstacles { conflicts, in_the_way, question })| {
                 let target = one_line(standing.target.as_deref().unwrap_or_default());
                 let outlook = match standing.work() {
                     None => paint(DIM, "has nothing to land"),
+                    Some(_) if let Some(question) = question => {
+                        paint(BAD, format_args!("needs a decision: {question}"))
+                    }
                     Some(_) if !in_the_way.is_empty() => {
                         let files = some_of(in_the_way);
                         paint(

@@ -14,7 +14,7 @@ use mflow_protocol::{
 use serde::Serialize;
 
 use super::leftovers::Leftovers;
-use super::rebase::{Rebased, rebase};
+use super::rebase::Rebased;
 use super::snapshot::Snapshot;
 pub use super::trial::Tried;
 use super::trial::{Prepared, TrialRules};
@@ -47,6 +47,8 @@ pub struct Obstacles {
     pub conflicts: Vec<RepoPath>,
     /// Files that it changes, and that have uncommitted changes in the target's checkout.
     pub in_the_way: Vec<RepoPath>,
+    /// What it would ask first.
+    pub question: Option<String>,
 }
 
 /// Runs as `live`, whose folder is the worktree.
@@ -254,9 +256,11 @@ impl Worktrees {
     pub fn obstacles(&self, managed: &Managed) -> Result<Obstacles> {
         let (git, onto) = (managed.git()?, self.target_commit(managed)?);
         let mut obstacles = Obstacles::default();
-        match rebase(&git, &Snapshot::take(&git, "trial")?.commit, &onto)? {
-            Rebased::Conflict { paths, .. } => obstacles.conflicts = paths,
-            Rebased::Commit(commit) => {
+        match managed.rebased(&git, &Snapshot::take(&git, "trial")?.commit, &onto, true) {
+            Err(error) if error.code == Code::Refused => obstacles.question = Some(error.message),
+            Err(error) => return Err(error),
+            Ok(Rebased::Conflict { paths, .. }) => obstacles.conflicts = paths,
+            Ok(Rebased::Commit(commit)) => {
                 let files = git.changed_between(&onto, &commit);
                 if let Some(top) = self.checkout_of_target(managed).filter(|_| !files.is_empty()) {
                     let uncommitted = Git::new(&top).shielded().uncommitted(Some(&files))?;

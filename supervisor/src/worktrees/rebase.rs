@@ -33,12 +33,28 @@ pub fn rebase(git: &Git, tip: &str, onto: &str) -> Result<Rebased> {
     if contains(git, tip, onto) {
         return Ok(Rebased::Commit(tip.to_owned()));
     }
-    let tree = match merge(git, onto, tip)? {
+    rebase_from(git, tip, onto, None)
+}
+
+/// The commit of `target` that `tip` started from, if an amend, a rebase or a reset has since taken
+/// it off that branch. Git's log of the branch tells.
+pub fn dropped_start(git: &Git, tip: &str, target: &str) -> Option<String> {
+    let start = git.word(["merge-base", "--fork-point", target, tip], &[]).ok()?;
+    (!contains(git, target, &start)).then_some(start)
+}
+
+/// With `start`, only the commits after it.
+pub fn rebase_from(git: &Git, tip: &str, onto: &str, start: Option<&str>) -> Result<Rebased> {
+    let ours = match start {
+        Some(start) => git.commit_tree(&tree_of(git, onto)?, &[start], b"base")?,
+        None => onto.to_owned(),
+    };
+    let tree = match merge(git, &ours, tip)? {
         (tree, Some(paths)) => return Ok(Rebased::Conflict { tree, paths }),
         (tree, None) if tree == tree_of(git, onto)? => return Ok(Rebased::Commit(onto.to_owned())),
         (tree, None) => tree,
     };
-    let range = format!("{onto}..{tip}");
+    let range = format!("{}..{tip}", start.unwrap_or(onto));
     match replay(git, &range, onto)? {
         Some(commit) if tree_of(git, &commit)? == tree => Ok(Rebased::Commit(commit)),
         _ => {

@@ -8,8 +8,8 @@ use mflow_platform::git::{Git, branch};
 use mflow_protocol::{Code, Error, RepoPath, Result, Unsure, text};
 
 use super::leftovers::{self, Leftovers};
-use super::rebase::{Rebased, contains, rebase};
-use super::snapshot::Snapshot;
+use super::rebase::{Rebased, contains, dropped_start, rebase, rebase_from};
+use super::snapshot::{Snapshot, tree_of};
 use super::status::operation;
 use super::{Managed, Saved, Underway, Worktrees, submodules};
 use crate::turns::Setback;
@@ -69,16 +69,17 @@ impl Worktrees {
                 managed.path
             )));
         }
-        let (commit, conflicts) = match rebase(&git, &before.commit, &onto)? {
-            Rebased::Commit(commit) => (commit, Vec::new()),
-            Rebased::Conflict { paths, .. } if !is_for_agent => {
-                return Ok(Tried::SetBack(conflict(managed, &paths)));
-            }
-            Rebased::Conflict { tree, paths } => {
-                self.save_work(managed, Some(&before))?;
-                (git.commit_tree(&tree, &[&onto], b"Conflicts")?, paths)
-            }
-        };
+        let (commit, conflicts) =
+            match managed.rebased(&git, &before.commit, &onto, terms.is_by_hand)? {
+                Rebased::Commit(commit) => (commit, Vec::new()),
+                Rebased::Conflict { paths, .. } if !is_for_agent => {
+                    return Ok(Tried::SetBack(conflict(managed, &paths)));
+                }
+                Rebased::Conflict { tree, paths } => {
+                    self.save_work(managed, Some(&before))?;
+                    (git.commit_tree(&tree, &[&onto], b"Conflicts")?, paths)
+                }
+            };
         let files = git.changed_between(&onto, &commit);
         let touched =
             git.paths(["log", "--format=", "--name-only", "-z", &format!("{onto}..{commit}")])?;
@@ -196,6 +197,37 @@ fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
 }
 
 impl Managed {
+    /// If the target has dropped commits that the worktree started from, they may have been taken
+    /// back, or moved here on purpose. Where that makes a difference, a person is asked.
+    pub(super) fn rebased(
+        &self,
+        git: &Git,
+        tip: &str,
+        onto: &str,
+        is_by_hand: bool,
+    ) -> Result<Rebased> {
+        let Some(start) = dropped_start(git, tip, &self.target_ref()) else {
+            return rebase(git, tip, onto);
+        };
+        let own = rebase_from(git, tip, onto, Some(&start))?;
+        let is_clear = !is_by_hand
+            || match (&own, rebase(git, tip, onto)?) {
+                (Rebased::Commit(own), Rebased::Commit(all)) => {
+                    tree_of(git, own)? == tree_of(git, &all)?
+                }
+                (Rebased::Conflict { .. }, Rebased::Conflict { .. }) => true,
+                _ => false,
+            };
+        let (target, start) = (text::one_line(&self.target), &start[..12]);
+        let question = Error::refused(format!("{} started from {start}, which {target} no longer has", self.name))
+            .hint(format!(
+                "in {}, run `git rebase --autostash --onto {target} {start}` to land only its own work, \
+                or `git rebase --autostash -f {target}` to land that too; then land again",
+                self.path
+            ));
+        if is_clear { Ok(own) } else { Err(question) }
+    }
+
     /// Also returns the leftovers of a check that it leaves out.
     fn work_to_land(&self, git: &Git, terms: &TrialRules) -> Result<(Snapshot, Vec<RepoPath>)> {
         let TrialRules { ref message, unsure, is_by_hand, .. } = *terms;

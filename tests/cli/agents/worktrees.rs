@@ -400,3 +400,30 @@ fn a_purge_keeps_the_only_copy_of_a_saved_file() {
     repo.sh("mflow worktree remove w --force && mflow remove --purge").ok().says("still in");
     assert_eq!(repo.sh("ls -A .git/mflow; cat .git/mflow/saved/*/.env").stdout, "saved\nnew\n");
 }
+
+#[test]
+fn a_commit_that_the_target_has_dropped_lands_again_only_after_a_decision() {
+    for (answer, files) in [(0, "own\n"), (1, "dropped\nown\n")] {
+        let repo = repo();
+        repo.write("dropped", "x\n");
+        repo.sh("git add dropped && GIT_COMMITTER_DATE=2020-01-01T00:00Z git commit -qm x").ok();
+        let worktree = create(&repo, "w");
+        worktree.write("own", "x\n");
+        repo.sh("git reset -q --hard HEAD~ && git tag before").ok();
+        repo.mflow("worktree plan w").ok().says("main no longer has");
+        let refusal = repo.mflow("worktree land w -m own").exits(4).stderr;
+        worktree.sh(refusal.split('`').nth(1 + 2 * answer).unwrap()).ok();
+        repo.mflow("worktree land w -m own").ok();
+        assert_eq!(repo.sh("git diff --name-only before").stdout, files);
+    }
+}
+
+#[test]
+fn a_target_whose_commits_were_only_reworded_needs_no_decision() {
+    let repo = repo();
+    commit(&repo, "notes", "x\n");
+    create(&repo, "w").write("own", "x\n");
+    repo.sh("git commit -q --amend -m reworded").ok();
+    repo.mflow("worktree land w -m own").ok();
+    assert_eq!(repo.sh("git log -2 --format=%s").stdout, "own\nreworded\n");
+}

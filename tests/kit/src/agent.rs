@@ -117,10 +117,14 @@ impl Call {
     }
 
     pub fn after(&self, response: Value) -> Answer {
+        self.end_with("PostToolUse", response)
+    }
+
+    pub fn end_with(&self, event: &str, response: Value) -> Answer {
         let output = response["stdout"].as_str().unwrap_or_default().to_owned();
         Answer {
             output,
-            ..Answer::of(self.agent.start_hook(&self.payload("PostToolUse", response)).finish())
+            ..Answer::of(self.agent.start_hook(&self.payload(event, response)).finish())
         }
     }
 

@@ -7,7 +7,7 @@ use mflow_client::history::{is_executable, with_executable};
 use mflow_protocol::{AgentId, Change, ChangeKind, FileHistory, Result, Reversal};
 use mflow_text::{Content, merge, words};
 
-use super::{Attribution, Explanation, Inquiry};
+use super::{Attribution, Explanation, Inquiry, Origin, return_to_earlier};
 use crate::host::Found;
 use crate::journal::Transition;
 use crate::sources::Sources;
@@ -136,11 +136,20 @@ impl Inquiry<'_, '_> {
         history: &'a FileHistory,
         step: &Transition,
     ) -> Result<Option<&'a Change>> {
+        self.brings_back_part(history, step, |_| true)
+    }
+
+    fn brings_back_part<'a>(
+        &self,
+        history: &'a FileHistory,
+        step: &Transition,
+        counts: impl Fn(&Change) -> bool,
+    ) -> Result<Option<&'a Change>> {
         let is_gits = |it: &&Change| it.kind == ChangeKind::Git && !it.reversal.undoes.is_empty();
         for taking in takings(history).filter(is_gits) {
             let (added, removed) =
                 (added_lines(&step.before, &step.after), added_lines(&step.after, &step.before));
-            for work in work_of(history, taking) {
+            for work in work_of(history, taking).filter(|work| counts(work)) {
                 let (old, new) =
                     (self.sources.content(work.before)?, self.sources.content(work.after)?);
                 if !added_lines(&old, &new).is_disjoint(&added)
@@ -151,6 +160,31 @@ impl Inquiry<'_, '_> {
             }
         }
         Ok(None)
+    }
+
+    /// A command can put back what git took out, from a patch, a copy or a stash. That work stays
+    /// its authors'. Where it comes back changed, nobody can tell which lines are whose.
+    pub(super) fn spare_returning_work(
+        &self,
+        origin: &mut Origin,
+        step: &Transition,
+        history: &FileHistory,
+    ) -> Result<()> {
+        let Some(agent) = origin.author.agent.clone() else { return Ok(()) };
+        let is_others = |work: &Change| work.worker() != Some(&agent);
+        if !takings(history).any(|taking| work_of(history, taking).any(is_others)) {
+            return Ok(());
+        }
+        let returned = match return_to_earlier(&history.changes, step) {
+            Some(reversal) => Some(reversal),
+            None => comeback(self.sources, history, step)?.map(Change::inverse),
+        };
+        if let Some(reversal) = returned.filter(|it| !it.redoes.is_empty()) {
+            (origin.reversal, origin.guessed_for) = (reversal, None);
+        } else if self.brings_back_part(history, step, is_others)?.is_some() {
+            origin.add_candidates([agent].into());
+        }
+        Ok(())
     }
 
     /// The agents whose work an unsure change may have brought back, by any of these `histories`.
@@ -209,27 +243,25 @@ impl Inquiry<'_, '_> {
             else {
                 continue;
             };
-            let authors = work.iter().map(|change| Author {
-                agent: change.worker().cloned(),
-                call: change.call.clone(),
-                tool: change.tool.clone(),
-                ..Author::unsure(change.candidates.clone())
-            });
-            let authors = [Author::new(ChangeKind::Git, None)].into_iter().chain(authors);
+            let mut entries = Vec::new();
+            let originals = [None].into_iter().chain(work.iter().map(Some));
             let steps = [before].into_iter().chain(&versions).zip(&versions);
-            let steps = steps.map(|(from, to)| Transition::between(from, to));
-            let entries = authors.zip(steps).filter(|(_, step)| step.is_change());
+            for (original, (from, to)) in originals.zip(steps) {
+                let author =
+                    original.map_or(Author::new(ChangeKind::Git, None), |it| Author::carrying(it));
+                let entry =
+                    Attribution::new(author, Transition::between(from, to), self.sources.now);
+                entries.push(Attribution { carries: original.map(|it| it.id), ..entry });
+            }
+            entries.retain(|entry| entry.step.is_change());
             let source = File { tree: file.tree, path: earlier.path.clone() };
             let losses = self.sources.store.open_losses(&source)?.into_iter();
             return Ok(Some(Explanation {
-                entries: entries
-                    .map(|(author, step)| Attribution::new(author, step, self.sources.now))
-                    .collect(),
+                entries,
                 settles: losses
                     .filter(|loss| loss.after == taking.before)
                     .map(|loss| loss.id)
                     .collect(),
-                replaces: taking.reversal.undoes.clone(),
                 ..Explanation::default()
             }));
         }

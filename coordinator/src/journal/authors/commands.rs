@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mflow_protocol::{AgentId, RepoPath, Result, Way, Writing};
+use mflow_protocol::{AgentId, Condition, RepoPath, Result, Way, Writing};
 use mflow_text::Content;
 
 use super::Inquiry;
@@ -19,9 +19,10 @@ pub fn may_guess(command: &Command, file: &File, step: &Transition) -> bool {
     });
     let outputs: Vec<_> = outputs.collect();
     let is_just_opened = step.before.bytes().is_some_and(<[u8]>::is_empty);
-    command.guesses().count() < outputs.len()
-        || is_just_opened
-        || (outputs.contains(&true) && ways::continues(&step.before, &step.after))
+    command.condition != Condition::Unknown
+        && (command.guesses().count() < outputs.len()
+            || is_just_opened
+            || (outputs.contains(&true) && ways::continues(&step.before, &step.after)))
 }
 
 impl Inquiry<'_, '_> {

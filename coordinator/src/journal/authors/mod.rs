@@ -16,7 +16,9 @@ mod ways;
 use std::sync::Arc;
 
 use mflow_platform::git::HeadLog;
-use mflow_protocol::{AgentId, Change, ChangeId, FileHistory, Result, Reversal, Timestamp, limits};
+use mflow_protocol::{
+    AgentId, Change, ChangeId, ChangeKind, FileHistory, Result, Reversal, Timestamp, limits,
+};
 use mflow_text::Content;
 
 use super::{Clues, LossReport, Transition};
@@ -72,8 +74,6 @@ pub struct Explanation {
     pub is_partial: bool,
     /// Losses that they turn out to bring back.
     pub settles: Vec<ChangeId>,
-    /// Changes that stay undone, while their lines live on in the entries.
-    pub replaces: Vec<ChangeId>,
     /// The commit that was checked out.
     pub head: Option<String>,
 }
@@ -92,6 +92,8 @@ pub struct Attribution {
     pub predicted_by: Option<CallKey>,
     /// The command that it is put down to, if only its being unpredictable speaks for that.
     pub guessed_for: Option<CallKey>,
+    /// The change under the file's earlier name that stays undone, while its lines live on in this one.
+    pub carries: Option<ChangeId>,
 }
 
 impl Attribution {
@@ -106,6 +108,7 @@ impl Attribution {
             late: None,
             predicted_by: None,
             guessed_for: None,
+            carries: None,
         }
     }
 }
@@ -172,6 +175,10 @@ impl Inquiry<'_, '_> {
         }
     }
 
+    fn history_of(&self, file: &File) -> Result<FileHistory> {
+        self.sources.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)
+    }
+
     fn explain(&mut self, before: &Found) -> Result<Finding> {
         let Case { file, found, clues, hooked, .. } = self.case;
         if let Some(explanation) = self.explain_by_prediction(before)? {
@@ -189,8 +196,7 @@ impl Inquiry<'_, '_> {
             return Ok(Explanation::default().into());
         }
         let Some(Clues { suspects, time }) = clues else { return Ok(Finding::NeedsClues) };
-        let history =
-            self.sources.store.history(file, ChangeId(0), limits::CHANGES_CHECKED_FOR_LOSS)?;
+        let history = self.history_of(file)?;
         let mut origin = self.find_origin(&step, suspects, &history)?;
         if let Some(half) = self.first_half(&history, &step, &origin.author)? {
             return Ok(Finding::Completes(half.into()));
@@ -199,6 +205,9 @@ impl Inquiry<'_, '_> {
             && self.has_known_guesses(key)?
         {
             return Ok(Finding::Contested(key.clone()));
+        }
+        if matches!(origin.author.kind, ChangeKind::Edit | ChangeKind::Shell) {
+            self.spare_returning_work(&mut origin, &step, &history)?;
         }
         if origin.may_hide_work(&step)
             && let Some(finding) =
@@ -223,11 +232,7 @@ impl Inquiry<'_, '_> {
             if !self.case.knows_source {
                 return Ok(Some(Finding::NeedsSource(source)));
             }
-            let history = self.sources.store.history(
-                &source,
-                ChangeId(0),
-                limits::CHANGES_CHECKED_FOR_LOSS,
-            )?;
+            let history = self.history_of(&source)?;
             if let Some(explanation) = self.explain_renamed_work(&history, &committed, before)? {
                 return Ok(Some(explanation.into()));
             }

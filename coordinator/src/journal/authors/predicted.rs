@@ -46,7 +46,7 @@ impl Inquiry<'_, '_> {
         let open = &writers.calls[&key];
         let author =
             Author::new(ChangeKind::Edit, Some(key.agent.clone())).in_call(&key.id, &open.tool);
-        let origin = Origin { is_guarded: !open.refused, ..author.into() };
+        let mut origin = Origin { is_guarded: !open.refused, ..author.into() };
         let late = self.lateness(open, file, &head.content, &result)?;
         // No such write makes a file executable, so that is a change of its own.
         let mode = match head.content.exists() {
@@ -54,7 +54,11 @@ impl Inquiry<'_, '_> {
             false => found.mode.map(|mode| with_executable(Some(mode), false)),
         };
         let next = Found { mode, ..result.into() };
-        let entry = self.entry(origin, Transition::between(head, &next), self.sources.now)?;
+        let step = Transition::between(head, &next);
+        if open.is_shell {
+            self.spare_returning_work(&mut origin, &step, &self.history_of(file)?)?;
+        }
+        let entry = self.entry(origin, step, self.sources.now)?;
         Ok(Some(Explanation {
             entries: vec![Attribution { late, predicted_by: Some(key), ..entry }],
             is_partial: fit != Fit::Torn && Transition::between(&next, found).is_change(),

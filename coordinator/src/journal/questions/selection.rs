@@ -39,10 +39,12 @@ impl Choice {
             without_git: acts && selection.last.is_some() && selection.agent.is_some(),
             ..Filter::default()
         };
+        // A copy is newer than the work that it stands for. Under a path, it may be all there is.
+        let without_copies = filter.within.is_empty();
+        filter.without_copies = without_copies && acts && selection.last.is_some();
         if selection.turn {
-            let latest = store
-                .changes(&Filter { by_an_agent: true, limit: Some(1), ..filter.clone() })?
-                .pop();
+            let by_agents = Filter { by_an_agent: true, without_copies, ..filter.clone() };
+            let latest = store.changes(&Filter { limit: Some(1), ..by_agents })?.pop();
             let latest = store.change(latest.map_or(ChangeId(0), |change| change.id))?;
             let Some(Located { change, turn, .. }) = latest else {
                 return Ok(Filter { before: Some(ChangeId(0)), ..filter });
@@ -87,6 +89,10 @@ impl Choice {
             changes.extend((change.is_unsure() && is_within).then_some(change));
         }
         changes.retain(|change| change.kind.is_applied());
+        if selection.is_by_position() {
+            let undone = changes.iter().filter(|it| it.settled).map(|it| store.copies_of(it.id));
+            changes.extend(undone.collect::<Result<Vec<_>>>()?.concat());
+        }
         if !selection.is_by_position() && !filter.agents.is_empty() {
             drop_rejected(store, &filter, &mut changes)?;
         }
@@ -142,8 +148,13 @@ impl Choice {
                     || git.as_deref_mut().is_some_and(is_committed))
         });
         sources.check_git_finished()?;
-        let changes = changes.into_iter().map(|change| change.id).collect();
-        Ok(Selected { agents: filter.agents, changes, files: files.into_values().collect(), moves })
+        Ok(Selected {
+            agents: filter.agents,
+            changes: changes.into_iter().map(|change| change.id).collect(),
+            files: files.into_values().collect(),
+            moves,
+            unfinished: Vec::new(),
+        })
     }
 
     pub fn diffs(&self, store: &Store) -> Result<Vec<FileDiff>> {

@@ -89,5 +89,6 @@ fn ending(payload: &Payload<'_>) -> Ending {
         }
         _ => Seen::AsAsked,
     };
-    Ending { leaves_job: background_task_id.is_some(), ..Ending::new(Outcome::Done, seen) }
+    let leaves_job = background_task_id.is_some();
+    Ending { leaves_job, has_succeeded: is_bash && !leaves_job, ..Ending::new(Outcome::Done, seen) }
 }

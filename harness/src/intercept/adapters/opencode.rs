@@ -37,7 +37,12 @@ pub fn read(harness: Harness, payload: &Payload, surroundings: &Surroundings) ->
         _ if session.is_empty() => Event::Other,
         "" if input["tool"].is_null() => Event::Other,
         "" if input["args"].is_null() => call(input, &output["args"], None)?,
-        "" => call(input, &input["args"], Some(Ending::new(Outcome::Done, seen(input, output))))?,
+        "" => {
+            let has_succeeded = output["metadata"]["exit"] == 0;
+            let ending =
+                Ending { has_succeeded, ..Ending::new(Outcome::Done, seen(input, output)) };
+            call(input, &input["args"], Some(ending))?
+        }
         // A call may fail for the very reason that its arguments make no sense.
         "message.part.updated" if part["state"]["status"] == "error" => {
             call(part, &part["state"]["input"], Some(Ending::new(Outcome::Failed, Seen::Nothing)))
