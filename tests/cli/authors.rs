@@ -251,3 +251,15 @@ fn work_that_a_command_brings_back_changed_is_asked_about() {
     repo.agent("a").bash("cp ../copy a.txt").passed();
     repo.mflow("commit --agent claude:a -m two").exits(4).says("--unsure");
 }
+
+#[test]
+fn a_scripts_change_that_is_committed_before_it_is_seen_is_not_taken_for_gits() {
+    let repo = repo();
+    let script = repo.agent("a").running("./script");
+    script.before().passed();
+    let coordinator = repo.coordinator_pid();
+    let work = "sed -i s/two/TWO/ a.txt && git commit -qam two";
+    repo.sh(&format!("kill -STOP {coordinator}; {work}; kill -CONT {coordinator}")).ok();
+    script.after(json!({}));
+    assert_eq!(last_change(&repo)["candidates"], json!(["claude:a"]));
+}

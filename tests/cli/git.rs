@@ -295,3 +295,14 @@ fn a_clean_that_is_forced_twice_may_not_take_a_worktree_in_which_another_works()
     repo.agent("a").bash("git clean -ffdx").refused("claude:b");
     repo.agent("a").bash("git clean -ffdx src && git clean -fd").silent();
 }
+
+#[test]
+fn a_checkout_is_gits_also_if_it_is_slow_to_move_head() {
+    let repo = repo();
+    repo.sh("git switch -qc other && sed -i s/two/TWO/ a.txt && git commit -qam two && mflow log")
+        .ok();
+    // Git runs this once it has written the files and the index.
+    repo.write_script(".git/hooks/post-index-change", "sleep 0.3");
+    repo.sh("git switch -q main").ok();
+    assert_eq!(repo.mflow("log --json").items()[0]["kind"], "git");
+}

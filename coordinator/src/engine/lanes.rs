@@ -12,7 +12,7 @@ use mflow_text::Content;
 use super::jobs::{Then, then};
 use super::{Engine, Parked};
 use crate::calls::CallKey;
-use crate::host::{Found, Freshness, TooLarge};
+use crate::host::{Found, Freshness, GitActivity, TooLarge};
 use crate::journal::{Backlog, Clues};
 use crate::store::File;
 
@@ -72,6 +72,8 @@ pub struct Lanes {
     /// Jobs that will still add to the journal, and belong to no lane.
     pub loose_ends: usize,
     is_listing: bool,
+    /// The last write of an index whose git is known to have ended. Looking for git is costly.
+    git_ended_after: Timestamp,
 }
 
 impl Lanes {
@@ -235,8 +237,6 @@ impl Engine {
 
     /// The worktrees whose files such a lane shouldn't look at now.
     fn trees_to_leave(&mut self, urgency: Urgency) -> Vec<u32> {
-        /// A git that holds the index for longer is waiting for a person.
-        const CHECKOUT: Duration = Duration::from_secs(5);
         if urgency == Urgency::Needed {
             return Vec::new();
         }
@@ -245,11 +245,29 @@ impl Engine {
             || self.clients.has_any(|it| matches!(it, Parked::CatchUp(_)));
         // Until git has moved HEAD too, what it has written looks like anyone's edit.
         let first = self.backlog.first_changed_tree().filter(|_| !is_awaited);
-        trees.extend(first.filter(|tree| {
-            let locked = self.host.files().git_activity(self.trees.root(*tree)).locked_index_at;
-            locked.is_some_and(|since| self.now.since(since) < CHECKOUT)
-        }));
+        trees.extend(first.filter(|tree| self.is_git_checking_out(*tree)));
         trees
+    }
+
+    /// Git holds the index while it writes the files, and moves HEAD a moment after letting go.
+    fn is_git_checking_out(&mut self, tree: u32) -> bool {
+        /// A git that takes longer is waiting for a person.
+        const WITH_INDEX: Duration = Duration::from_secs(5);
+        const AFTER_INDEX: Duration = Duration::from_secs(1);
+        let root = self.trees.root(tree);
+        let GitActivity { locked_index_at, wrote_index_at, moved_head_at } =
+            self.host.files().git_activity(root);
+        if let Some(since) = locked_index_at {
+            return self.now.since(since) < WITH_INDEX;
+        }
+        let may_go_on = self.now.since(wrote_index_at) < AFTER_INDEX
+            && moved_head_at <= Some(wrote_index_at)
+            && self.lanes.git_ended_after != wrote_index_at;
+        let goes_on = may_go_on && self.host.is_git_running(root);
+        if may_go_on && !goes_on {
+            self.lanes.git_ended_after = wrote_index_at;
+        }
+        goes_on
     }
 
     /// Git has the untouched files of a worktree that was removed, and they may be many.

@@ -138,6 +138,11 @@ impl Question<'_> {
         let new = self.git.committed(self.head.as_deref(), self.path)?;
         let Transition { before, after, .. } = self.step;
         let mut tried = vec![new.entry];
+        // A commit carries nothing: if it has the change, someone made that first.
+        let committed_on = self.recent.get(1).filter(|_| self.recent[0].arrival == Arrival::Commit);
+        if let Some(visit) = committed_on {
+            tried.push(self.git.file(Some(&visit.commit), self.path)?);
+        }
         for visit in &self.recent {
             let entry = self.git.file(Some(&visit.commit), self.path)?;
             if tried.contains(&entry) {

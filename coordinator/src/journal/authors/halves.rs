@@ -10,6 +10,7 @@ use mflow_text::Content;
 
 use super::Inquiry;
 use super::ways::continues;
+use crate::host::Revision;
 use crate::journal::Transition;
 use crate::store::Author;
 
@@ -31,7 +32,6 @@ impl Inquiry<'_, '_> {
             // A write that ends where it began is journaled as taking its first half back.
             && last.before != step.after.version()
             && !last.settled
-            && last.head == self.sources.head(self.case.file.tree)
             && history.receipts.iter().all(|receipt| receipt.at < last.id);
         let is_emptied = step.before.bytes() == Some(&[]);
         let is_same_call = last.call == author.call
@@ -51,7 +51,12 @@ impl Inquiry<'_, '_> {
             }
             (false, false) => false,
         };
-        Ok(is_half.then(|| last.clone()))
+        // Once a commit has it, it is a version like any other.
+        let file = &self.case.file;
+        let is_committed = is_half
+            && last.head != self.sources.head(file.tree)
+            && self.sources.committed(file, Revision::HEAD)? == step.before;
+        Ok((is_half && !is_committed).then(|| last.clone()))
     }
 }
 
