@@ -399,8 +399,10 @@ fn work_that_was_committed_alone_is_its_agents_again_after_a_reset_and_a_rebase(
     let repo = behind_other("sed -i s/five/FIVE/ a.txt");
     repo.agent("b").edit("a.txt", "eight", "EIGHT").passed();
     repo.mflow("commit --agent claude:b -m eight").ok();
-    repo.sh("git reset -q HEAD~ && git commit -qam wip && git rebase -q other && mflow log").ok();
-    repo.sh("git reset -q HEAD~").ok();
+    let rebase =
+        "git reset -q HEAD~ && git commit -qam wip && git rebase -q other && git reset -q HEAD~";
+    let coordinator = repo.coordinator_pid();
+    repo.sh(&format!("kill -STOP {coordinator}; {rebase}; kill -CONT {coordinator}")).ok();
     repo.mflow("commit --agent claude:b -m eight").ok();
     assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["five", "eight"]));
 }

@@ -100,3 +100,23 @@ fn a_file_that_a_command_is_still_writing_is_left_out_of_a_commit() {
         assert_eq!(repo.sh("git show --name-only --format=").stdout, "done.txt\n");
     }
 }
+
+#[test]
+fn a_file_that_is_caught_missing_while_git_replaces_it_was_never_deleted() {
+    let repo = repo();
+    repo.sh("git switch -qc other && sed -i s/nine/NINE/ a.txt && git commit -qam nine").ok();
+    repo.sh("git switch -q main && mflow log").ok();
+    repo.agent("a").edit("a.txt", "two", "TWO").passed();
+    repo.sh("git stash -q && mflow log").ok();
+    // Git runs the filter between deleting the file and writing it.
+    let filter = "test -e a.txt || ! mkdir ../once || mflow log >&2; cat";
+    repo.sh(&format!(
+        "echo 'a.txt filter=spy' > .git/info/attributes &&
+        git -c filter.spy.smudge='{filter}' merge -q other && test -d ../once && git stash pop -q"
+    ))
+    .ok();
+    let log = repo.mflow("log --json").items();
+    assert!(log.iter().all(|change| change["after"].is_string()), "{log:#?}");
+    repo.mflow("undo --agent claude:a").ok();
+    assert_eq!(repo.read("a.txt"), abc_with(&["nine"]));
+}
