@@ -75,6 +75,9 @@ pub const RELAY_FRAME_BYTES: Limit =
 /// A member that sends faster is slowed down.
 pub const MEMBER_ENTRIES_PER_SECOND: u32 = 200_000;
 pub const MEMBER_BYTES_PER_SECOND: u32 = 64 * MIB as u32;
+/// Connections that have yet to prove the token, and the bytes of the frame that does.
+pub const RELAY_STRANGERS: usize = 2048;
+pub const RELAY_JOIN_BYTES: usize = 1024;
 pub const RELAY_HANDSHAKE: Duration = Duration::from_secs(10);
 pub const RELAY_SILENCE: Duration = Duration::from_secs(60);
 pub const ROOM_UNUSED: Duration = Duration::from_secs(30 * DAY);

@@ -9,6 +9,8 @@ use mflow_relay::client::{Access, Address, Wire};
 use mflow_relay::frames::{self, Cursor, ToMember, ToRelay};
 use mflow_relay::server::{self, Options};
 use mflow_relay::store::Sqlite;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
 /// A way in for each transport. The relay lasts as long as the test's process.
@@ -154,5 +156,52 @@ async fn a_newcomer_or_a_member_of_another_log_starts_from_the_snapshot() {
         ] {
             assert_eq!(newcomer.receive(&mut wire).await.unwrap(), frame);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_frame_before_the_join_is_refused_as_soon_as_its_length_is_known() {
+    for access in relay() {
+        let mut wire = access.connect().await.unwrap();
+        access.receive(&mut wire).await.unwrap();
+        wire.send(vec![0; limits::RELAY_JOIN_BYTES + 1].into()).await.unwrap();
+        let refusal = access.receive(&mut wire).await.unwrap_err().message;
+        assert!(refusal.contains("too long") || refusal.contains("too big"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn half_sent_requests_are_closed_and_keep_no_member_out() {
+    mflow_platform::os::allow_many_files();
+    let [access, ..] = relay();
+    let mut strangers = Vec::new();
+    for _ in 0..=limits::RELAY_STRANGERS {
+        let address = access.address.to_string().replace("ws://", "");
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\n").await.unwrap();
+        strangers.push(stream);
+    }
+    join(&access).await;
+    // The first had to make room, and the last runs out of time.
+    for at in [0, limits::RELAY_STRANGERS] {
+        assert_eq!(strangers[at].read(&mut [0]).await.unwrap_or(0), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_reader_gets_from_the_store_what_the_relay_would_not_hold_for_it() {
+    const ENTRIES: u64 = 12;
+    let [access, ..] = relay();
+    let (mut slow, mut busy) = (join(&access).await, join(&access).await);
+    for _ in 0..ENTRIES {
+        busy.send(append(vec![7; 1 << 20])).await.unwrap();
+        access.receive(&mut busy).await.unwrap();
+    }
+    for expected in 1..=ENTRIES + 1 {
+        if expected > ENTRIES {
+            busy.send(append("live again")).await.unwrap();
+        }
+        let frame = access.receive(&mut slow).await.unwrap();
+        assert!(matches!(frame, ToMember::Entry { position, .. } if position == expected));
     }
 }

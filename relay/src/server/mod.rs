@@ -1,9 +1,12 @@
 //! The relay's process: its listeners, and how it stops.
 
+mod feed;
 mod hub;
 mod peers;
 mod room;
 mod session;
+mod strangers;
+mod web;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,19 +14,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::{State, WebSocketUpgrade};
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::serve::ListenerExt;
 use mflow_protocol::{Code, Error, Result};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::store::Store;
-use crate::transport::{p2p, tls, websocket};
+use crate::transport::{p2p, tls};
 use hub::Hub;
+use strangers::Strangers;
 
 pub struct Options {
     pub listen: SocketAddr,
@@ -44,6 +42,7 @@ pub struct Options {
 
 struct Shared {
     hub: Hub,
+    strangers: Strangers,
     token: Option<String>,
     stopping: CancellationToken,
     departed: Notify,
@@ -74,6 +73,7 @@ pub async fn run(
     options.check()?;
     let shared = Arc::new(Shared {
         hub: Hub::new(store),
+        strangers: Strangers::default(),
         token: options.token.clone(),
         stopping: CancellationToken::new(),
         departed: Notify::new(),
@@ -88,23 +88,8 @@ pub async fn run(
         if options.tls.is_some() { "wss" } else { "ws" },
         tcp.local_addr().map_err(cannot)?
     );
-    let routes = Router::new()
-        .route("/health", get(|| async { "ok\n" }))
-        .route(
-            "/metrics",
-            get(|State(shared): State<Arc<Shared>>| async move { shared.hub.metrics() }),
-        )
-        .fallback(get(upgrade))
-        .with_state(Arc::clone(&shared));
-    let web = match &options.tls {
-        Some((certificate, key)) => tokio::spawn(
-            axum::serve(tls::Listener::new(tcp, certificate, key).map_err(cannot)?, routes)
-                .into_future(),
-        ),
-        None => tokio::spawn(
-            axum::serve(tcp.tap_io(|stream| drop(stream.set_nodelay(true))), routes).into_future(),
-        ),
-    };
+    let tls = options.tls.as_ref().map(|(certificate, key)| tls::acceptor(certificate, key));
+    let web = tokio::spawn(web::serve(tcp, tls.transpose().map_err(cannot)?, Arc::clone(&shared)));
     announce(url);
 
     let mut peers = peers::serve(&options, &shared, &announce);
@@ -134,16 +119,4 @@ async fn left_empty(shared: &Shared, linger: Option<Duration>) {
             return;
         }
     }
-}
-
-async fn upgrade(
-    State(shared): State<Arc<Shared>>,
-    headers: HeaderMap,
-    upgrade: WebSocketUpgrade,
-) -> Response {
-    // Only browsers send it, and a web page has no business with a relay on loopback.
-    if headers.contains_key(header::ORIGIN) {
-        return (StatusCode::FORBIDDEN, "browsers may not connect\n").into_response();
-    }
-    websocket::accept(upgrade, |wire| session::serve(shared, wire))
 }

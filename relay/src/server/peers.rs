@@ -59,7 +59,10 @@ async fn listen(
         tokio::select! {
             // Streams that aren't taken at once are dropped.
             biased;
-            Some((_, stream)) = streams.next() => drop(tokio::spawn(session::serve(Arc::clone(shared), p2p::wire(stream)))),
+            Some((_, stream)) = streams.next() => {
+                let stranger = shared.strangers.arrive();
+                tokio::spawn(session::serve(Arc::clone(shared), stranger, p2p::accept(stream)));
+            }
             Some(address) = retries.next() => {
                 listeners.insert(swarm.listen_on(Clone::clone(address)).map_err(|error| cannot(address, &error))?, address);
             }

@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use mflow_protocol::{Error, Result, limits};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::Mutex;
 
+use super::feed::{self, Feed, Follower};
 use crate::frames::{self, Cursor, Join, Joined, RoomId, ToMember};
 use crate::store::{RoomRecord, Store};
 
 /// A member that leaves this many frames unread is dropped, and resumes from its cursor.
-const UNREAD_FRAMES: usize = 16_384;
+const UNREAD_FRAMES: u64 = 16_384;
 const PAGE_BYTES: usize = 256 * 1024;
 /// Entries before a snapshot that stay, for members that are only a little behind.
 const KEPT_BEFORE_SNAPSHOT: u64 = 1024;
@@ -35,14 +36,14 @@ pub struct Room {
 /// As far as it has been sent to the followers.
 struct Log {
     record: RoomRecord,
-    followers: Vec<mpsc::Sender<Bytes>>,
+    followers: Vec<Follower>,
 }
 
 /// What a member is to be sent next.
 pub enum Next {
     Page(Vec<Bytes>, u64),
     /// It has caught up, and gets each entry from now on.
-    Live(mpsc::Receiver<Bytes>),
+    Live(Feed),
 }
 
 fn entry_frame((at, sealed): &(Cursor, Bytes)) -> Bytes {
@@ -85,10 +86,10 @@ impl Room {
         let mut log = self.log.lock().await;
         let head = log.record.head.position;
         if position == head {
-            let (sender, receiver) = mpsc::channel(UNREAD_FRAMES);
-            log.followers.retain(|follower| !follower.is_closed());
-            log.followers.push(sender);
-            return Ok(Next::Live(receiver));
+            let (follower, feed) = feed::open();
+            log.followers.retain(|follower| !follower.has_left());
+            log.followers.push(follower);
+            return Ok(Next::Live(feed));
         }
         drop(log);
         let mut page = self.store.read(&self.id, position, PAGE_BYTES).await?;
@@ -97,6 +98,16 @@ impl Room {
             return Err(Error::unavailable("the log was trimmed while this member read it"));
         }
         Ok(Next::Page(page.iter().map(entry_frame).collect(), position + page.len() as u64))
+    }
+
+    /// For a member whose feed has ended at `position`. It goes on from the store, unless that fails.
+    pub async fn check_may_catch_up(&self, feed: &Feed, position: u64) -> Result<()> {
+        let unread = self.log.lock().await.record.head.position.saturating_sub(position);
+        if feed.has_overflowed() && unread < UNREAD_FRAMES {
+            return Ok(());
+        }
+        self.traffic.stalls.fetch_add(feed.has_overflowed().into(), Relaxed);
+        Err(Error::unavailable("this member fell too far behind").hint("it resumes by itself"))
     }
 
     /// Stores the entries, and only then sends them to every member, their sender included.
@@ -135,11 +146,7 @@ impl Room {
             (log.record.head, log.record.bytes) = (*at, log.record.bytes + sealed.len() as u64);
         }
         let frames: Vec<_> = entries.iter().map(entry_frame).collect();
-        log.followers.retain(|follower| {
-            let is_sent = frames.iter().all(|frame| follower.try_send(frame.clone()).is_ok());
-            self.traffic.stalls.fetch_add(u64::from(!is_sent && !follower.is_closed()), Relaxed);
-            is_sent
-        });
+        log.followers.retain(|follower| follower.send(&frames));
     }
 
     /// Sends on a page of what other relays have appended. Says whether one carries on from here.

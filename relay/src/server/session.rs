@@ -7,14 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use ed25519_dalek::{Signature, VerifyingKey};
 use futures::stream::{SplitSink, SplitStream};
-use futures::{SinkExt, StreamExt};
+use futures::{Sink, SinkExt, StreamExt};
 use mflow_protocol::{Error, Result, limits};
 use tokio::time::{Instant, timeout};
 
 use super::Shared;
 use super::room::{Next, Room};
+use super::strangers::Stranger;
 use crate::frames::{self, Join, ToMember, ToRelay};
-use crate::transport::Wire;
+use crate::transport::{Incoming, Wire};
 
 const BATCH: usize = 256;
 
@@ -24,54 +25,63 @@ fn broken(error: impl std::fmt::Display) -> Error {
     Error::unavailable(error.to_string())
 }
 
-fn silent(_: tokio::time::error::Elapsed) -> Error {
+fn silent() -> Error {
     Error::unavailable("the relay heard nothing from this member").hint("it resumes by itself")
 }
 
-pub async fn serve(shared: Arc<Shared>, wire: Wire) {
-    let (mut writer, reader) = wire.split();
+pub async fn serve(shared: Arc<Shared>, stranger: Stranger, mut incoming: impl Incoming) {
     let count = shared.hub.connections.fetch_add(1, Relaxed) + 1;
-    let served = tokio::select! {
-        served = async { limits::RELAY_CONNECTIONS.check(count)?; converse(&shared, &mut writer, reader).await } => served,
-        () = shared.stopping.cancelled() => Ok(()),
+    let greeting = async {
+        limits::RELAY_CONNECTIONS.check(count)?;
+        stranger.allow(greet(&shared, &mut incoming)).await.ok_or_else(silent)?
     };
-    let farewell = async {
-        if let Err(error) = served {
-            tracing::debug!(%error, "ending a connection");
-            shared.hub.refusals.fetch_add(1, Relaxed);
-            writer.send(frames::encode(&ToMember::Refused(error))).await?;
+    match shared.stopping.run_until_cancelled(greeting).await.unwrap_or(Ok(None)) {
+        Ok(Some(join)) => {
+            drop(stranger);
+            let (mut writer, reader) = incoming.admit().await.split();
+            let conversation = converse(&shared, &join, &mut writer, reader);
+            let served = shared.stopping.run_until_cancelled(conversation).await;
+            close(&shared, writer, served.and_then(Result::err)).await;
         }
-        writer.close().await
-    };
-    // A member that isn't listening any more needs no farewell.
-    let _ = timeout(Duration::from_secs(1), farewell).await;
+        refused => close(&shared, incoming.wire(), refused.err()).await,
+    }
     shared.hub.connections.fetch_sub(1, Relaxed);
     shared.departed.notify_one();
 }
 
-async fn converse(
-    shared: &Shared,
-    writer: &mut Writer,
-    mut reader: SplitStream<Wire>,
-) -> Result<()> {
-    let nonce = rand::random();
-    let challenge = async {
-        writer
-            .send(frames::encode(&ToMember::Challenge { version: frames::VERSION, nonce }))
-            .await?;
-        reader.next().await.transpose()
+async fn close(shared: &Shared, mut writer: impl Sink<Bytes> + Unpin, why: Option<Error>) {
+    let farewell = async {
+        if let Some(error) = why {
+            tracing::debug!(%error, "ending a connection");
+            shared.hub.refusals.fetch_add(1, Relaxed);
+            writer.send(frames::encode(&ToMember::Refused(error))).await.ok()?;
+        }
+        writer.close().await.ok()
     };
-    let Some(answer) =
-        timeout(limits::RELAY_HANDSHAKE, challenge).await.map_err(silent)?.map_err(broken)?
-    else {
-        return Ok(());
-    };
+    // A member that isn't listening any more needs no farewell.
+    let _ = timeout(Duration::from_secs(1), farewell).await;
+}
+
+/// A join that has proved the token and the room's key. `None` if the other side has left.
+async fn greet(shared: &Shared, incoming: &mut impl Incoming) -> Result<Option<Box<Join>>> {
+    let (mut wire, nonce) = (incoming.wire(), rand::random());
+    let challenge = ToMember::Challenge { version: frames::VERSION, nonce };
+    wire.send(frames::encode(&challenge)).await.map_err(broken)?;
+    let Some(answer) = wire.next().await.transpose().map_err(broken)? else { return Ok(None) };
     let ToRelay::Join(join) = frames::decode(&answer)? else {
         return Err(Error::usage("the first frame must be a join"));
     };
-    check(&join, &nonce, shared.token.as_deref())?;
-    let seat = shared.hub.seat(&join).await?;
-    let (first, position) = seat.room.admit(&join).await?;
+    check(&join, &nonce, shared.token.as_deref()).map(|()| Some(join))
+}
+
+async fn converse(
+    shared: &Shared,
+    join: &Join,
+    writer: &mut Writer,
+    reader: SplitStream<Wire>,
+) -> Result<()> {
+    let seat = shared.hub.seat(join).await?;
+    let (first, position) = seat.room.admit(join).await?;
     tokio::select! {
         sent = send_log(&seat.room, writer, first, position) => sent,
         taken = take_entries(&seat.room, reader) => taken,
@@ -105,25 +115,26 @@ async fn send_log(
     mut frames: Vec<Bytes>,
     mut position: u64,
 ) -> Result<()> {
-    let mut live = loop {
+    loop {
         send_all(writer, &mut frames).await?;
         match room.next(position).await? {
             Next::Page(page, end) => (frames, position) = (page, end),
-            Next::Live(live) => break live,
+            Next::Live(mut live) => {
+                while live.receive(&mut frames, BATCH).await {
+                    position += frames.len() as u64;
+                    send_all(writer, &mut frames).await?;
+                }
+                room.check_may_catch_up(&live, position).await?;
+            }
         }
-    };
-    frames = Vec::new();
-    while live.recv_many(&mut frames, BATCH).await > 0 {
-        send_all(writer, &mut frames).await?;
     }
-    Err(Error::unavailable("this member fell too far behind").hint("it resumes by itself"))
 }
 
 async fn send_all(writer: &mut Writer, frames: &mut Vec<Bytes>) -> Result<()> {
     let mut frames = futures::stream::iter(frames.drain(..).map(Ok));
     timeout(limits::RELAY_SILENCE, writer.send_all(&mut frames))
         .await
-        .map_err(silent)?
+        .map_err(|_| silent())?
         .map_err(broken)
 }
 
@@ -132,7 +143,9 @@ async fn take_entries(room: &Room, reader: SplitStream<Wire>) -> Result<()> {
     let mut batches = reader.ready_chunks(BATCH);
     // When all that was sent so far will have been within the rate.
     let mut paid_until = Instant::now();
-    while let Some(batch) = timeout(limits::RELAY_SILENCE, batches.next()).await.map_err(silent)? {
+    while let Some(batch) =
+        timeout(limits::RELAY_SILENCE, batches.next()).await.map_err(|_| silent())?
+    {
         let mut entries = Vec::new();
         for frame in batch {
             let frame = frame.map_err(broken)?;

@@ -16,3 +16,10 @@ impl<T: Sink<Bytes, Error = io::Error> + Stream<Item = io::Result<Bytes>> + Send
 
 /// A connection that carries whole frames.
 pub type Wire = Pin<Box<dyn Duplex>>;
+
+/// A connection to the relay, which takes only small frames until it is admitted.
+pub trait Incoming: Send {
+    fn wire(&mut self) -> Pin<Box<dyn Duplex + '_>>;
+
+    fn admit(self) -> impl Future<Output = Wire> + Send;
+}

@@ -3,9 +3,11 @@
 #![expect(unreachable_code, reason = "libp2p's derive handles events of a behaviour that has none")]
 
 use std::io;
+use std::pin::Pin;
 use std::time::Duration;
 
-use futures::{SinkExt, StreamExt, TryStreamExt};
+use bytes::{Bytes, BytesMut};
+use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
 pub use libp2p::Multiaddr;
 use libp2p::identity::Keypair;
 use libp2p::multiaddr::Protocol;
@@ -13,10 +15,10 @@ use libp2p::swarm::behaviour::toggle::Toggle;
 use libp2p::swarm::{NetworkBehaviour, SwarmEvent};
 use libp2p::{PeerId, StreamProtocol, Swarm, SwarmBuilder, mdns, noise, relay, tcp, yamux};
 use mflow_protocol::{Error, Result, limits, text};
-use tokio_util::codec::LengthDelimitedCodec;
-use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
-use super::Wire;
+use super::{Duplex, Incoming, Wire};
 
 pub const PROTOCOL: StreamProtocol = StreamProtocol::new("/mflow/room/1");
 
@@ -85,15 +87,31 @@ pub fn swarm(key: Keypair, has_mdns: bool, serves_circuits: bool) -> io::Result<
     Ok(builder.with_behaviour(behaviour).map_err(io::Error::other)?.build())
 }
 
-pub fn wire(stream: libp2p::Stream) -> Wire {
-    let frames = LengthDelimitedCodec::builder()
-        .max_frame_length(limits::RELAY_FRAME_BYTES.most)
-        .new_framed(stream.compat());
-    Box::pin(
-        frames
-            .map_ok(bytes::BytesMut::freeze)
-            .with(|bytes: bytes::Bytes| std::future::ready(Ok(bytes))),
-    )
+type Frames = Framed<Compat<libp2p::Stream>, LengthDelimitedCodec>;
+
+fn frames(stream: libp2p::Stream, most_bytes: usize) -> Frames {
+    LengthDelimitedCodec::builder().max_frame_length(most_bytes).new_framed(stream.compat())
+}
+
+fn wire<'a>(
+    frames: impl Stream<Item = io::Result<BytesMut>> + Sink<Bytes, Error = io::Error> + Send + 'a,
+) -> Pin<Box<dyn Duplex + 'a>> {
+    Box::pin(frames.map_ok(BytesMut::freeze).with(|bytes: Bytes| std::future::ready(Ok(bytes))))
+}
+
+pub fn accept(stream: libp2p::Stream) -> impl Incoming {
+    frames(stream, limits::RELAY_JOIN_BYTES)
+}
+
+impl Incoming for Frames {
+    fn wire(&mut self) -> Pin<Box<dyn Duplex + '_>> {
+        wire(self)
+    }
+
+    async fn admit(mut self) -> Wire {
+        self.codec_mut().set_max_frame_length(limits::RELAY_FRAME_BYTES.most);
+        wire(self)
+    }
 }
 
 /// With no address, finds a relay by mDNS.
@@ -108,7 +126,7 @@ pub async fn connect(address: Option<&Multiaddr>) -> io::Result<Wire> {
     let mut driver = tokio::task::JoinSet::new();
     driver.spawn(swarm.for_each(|_| std::future::ready(())));
     let stream = control.open_stream(peer, PROTOCOL).await.map_err(io::Error::other)?;
-    Ok(Box::pin(wire(stream).inspect(move |_| _ = &driver)))
+    Ok(wire(frames(stream, limits::RELAY_FRAME_BYTES.most).inspect(move |_| _ = &driver)))
 }
 
 /// The address need not name its peer.

@@ -39,6 +39,18 @@ pub fn client(authority: Option<&Path>) -> io::Result<Arc<ClientConfig>> {
         .into())
 }
 
+pub fn acceptor(certificate: &Path, key: &Path) -> io::Result<TlsAcceptor> {
+    let (chain, key) = (
+        certificates(certificate)?,
+        PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error))?,
+    );
+    let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions();
+    let config =
+        builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    Ok(Arc::new(config.map_err(|error| unusable(certificate, error))?).into())
+}
+
 /// Shakes hands with many clients at once, so that a silent one holds up nobody.
 pub struct Listener {
     tcp: TcpListener,
@@ -48,19 +60,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(tcp: TcpListener, certificate: &Path, key: &Path) -> io::Result<Self> {
-        let (chain, key) = (
-            certificates(certificate)?,
-            PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error))?,
-        );
-        let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions();
-        let config =
-            builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-        Ok(Self {
-            tcp,
-            acceptor: Arc::new(config.map_err(|error| unusable(certificate, error))?).into(),
-            handshakes: JoinSet::new(),
-        })
+        Ok(Self { tcp, acceptor: acceptor(certificate, key)?, handshakes: JoinSet::new() })
     }
 }
 
