@@ -222,6 +222,8 @@ fn a_persons_work_stays_theirs_when_an_agent_sets_it_aside_and_brings_it_back() 
     for (away, back) in [
         ("git diff > ../patch && git checkout -- a.txt", "git apply ../patch"),
         ("cp a.txt ../copy && git checkout -- a.txt", "cp ../copy a.txt"),
+        ("cp a.txt ../copy && git show HEAD:a.txt > a.txt", "cp ../copy a.txt"),
+        ("cp a.txt ../copy && mflow undo 1 2", "cp ../copy a.txt"),
         ("git stash && sed -i s/five/FIVE/ a.txt", "git checkout stash@{0} -- a.txt"),
     ] {
         let repo = repo();
@@ -262,4 +264,17 @@ fn a_scripts_change_that_is_committed_before_it_is_seen_is_not_taken_for_gits() 
     repo.sh(&format!("kill -STOP {coordinator}; {work}; kill -CONT {coordinator}")).ok();
     script.after(json!({}));
     assert_eq!(last_change(&repo)["candidates"], json!(["claude:a"]));
+}
+
+#[test]
+fn a_persons_work_stays_theirs_when_an_agent_writes_it_away_and_back() {
+    let repo = repo();
+    repo.write("a.txt", abc_with(&["nine"]));
+    let a = repo.agent("a");
+    a.read("a.txt");
+    for content in [ABC.to_owned(), abc_with(&["nine"]), abc_with(&["two", "nine"])] {
+        a.write("a.txt", &content).passed();
+    }
+    repo.mflow("commit --agent claude:a -m two").ok();
+    assert_eq!(repo.sh("git show HEAD:a.txt").stdout, abc_with(&["two"]));
 }

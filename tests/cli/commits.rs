@@ -415,3 +415,35 @@ fn stashed_work_is_named_as_such() {
     repo.mflow("commit --agent claude:a -m two").exits(1).says("git stash pop");
     repo.mflow("undo --agent claude:a").exits(1).says("git stash pop");
 }
+
+/// Agents `a` and `b` have each added a line, and one run of a formatter has changed both.
+fn formatted_together() -> Scratch {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "one\n", "one\na=1\n").passed();
+    repo.agent("b").edit("a.txt", "eight\n", "eight\nb=1\n").passed();
+    repo.sh("sed -i 's/=/ = /' a.txt && mflow log").ok();
+    repo
+}
+
+#[test]
+fn work_that_was_committed_as_formatted_is_neither_committed_again_nor_undone() {
+    for commit in [
+        "mflow commit --agent claude:a -m a",
+        "mflow commit --agent claude:a -m a && mflow commit --agent claude:b -m b",
+        "printf 'y\\nn\\n' | git -c diff.context=1 add -p && git commit -qm a",
+    ] {
+        let repo = formatted_together();
+        repo.sh(commit).ok();
+        assert!(committed(&repo).contains("a = 1"), "{commit}");
+        repo.mflow("commit --agent claude:a -m again").exits(1);
+        repo.mflow("undo --agent claude:a").exits(1);
+    }
+}
+
+#[test]
+fn formatted_work_stays_out_once_its_commit_is_reverted() {
+    let repo = formatted_together();
+    repo.mflow("commit --agent claude:a -m a").ok();
+    repo.sh("git stash -q && git revert --no-edit HEAD && git stash pop -q").ok();
+    repo.mflow("commit --agent claude:a -m again").exits(1);
+}

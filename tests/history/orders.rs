@@ -222,6 +222,13 @@ impl World {
             "",
             "a commit left something staged"
         );
+        if run.status == 0 {
+            assert_ne!(
+                self.mflow(&format!("commit -m again {words}")).status,
+                0,
+                "committed twice"
+            );
+        }
         chosen.iter().for_each(|at| self.works[*at].is_committed = run.status == 0);
         self.head = head;
     }

@@ -1,18 +1,73 @@
 //! After a reset, an amend or a rebase, HEAD may lack an early change and have a later one, so no
 //! point in the file's history tells what is uncommitted. This goes by the lines.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result};
 use mflow_text::{Content, merge, words};
 
+use super::steps::may_be_layout;
 use super::uncommitted::find;
-use super::{Load, Pending};
+use super::{Blame, Load, Pending};
+
+/// The lines that formatters have made of each change's own. A commit may have them in that form.
+pub struct Formatted<'a> {
+    changes: &'a [Change],
+    load: Load<'a>,
+    /// Found only when needed, since that follows the whole history.
+    lines: OnceCell<Result<HashMap<ChangeId, HashSet<Vec<u8>>>>>,
+}
+
+impl<'a> Formatted<'a> {
+    pub fn of(history: &'a FileHistory, load: Load<'a>) -> Self {
+        Self { changes: &history.changes, load, lines: OnceCell::new() }
+    }
+
+    fn find_lines(&self) -> Result<HashMap<ChangeId, HashSet<Vec<u8>>>> {
+        let (mut blame, mut found) = (Blame::before(self.changes, self.load)?, HashMap::new());
+        let last = self.changes.iter().rposition(may_be_layout).map_or(0, |at| at + 1);
+        for change in &self.changes[..last] {
+            blame.follow(change, self.load)?;
+            if !may_be_layout(change) {
+                continue;
+            }
+            let [before, after] = [change.before, change.after].map(self.load);
+            let (before, after) = (before?.with_lf(), after?.with_lf());
+            let had = before.line_set();
+            for (line, owner) in after.lines().into_iter().zip(&blame.owners) {
+                if let Some(owner) = owner.filter(|it| *it < change.id && !had.contains(line))
+                    && words(line).next().is_some()
+                {
+                    found.entry(owner).or_insert_with(HashSet::new).insert(line.to_vec());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether `version` has none of what change `id` adds to `without`, as written or as formatted.
+    fn lacks(
+        &self,
+        version: &Content,
+        id: ChangeId,
+        [without, with]: [&Content; 2],
+    ) -> Result<bool> {
+        if !lacks(version, with, without) {
+            return Ok(false);
+        }
+        let all = self.lines.get_or_init(|| self.find_lines()).as_ref().map_err(Clone::clone)?;
+        let Some(lines) = all.get(&id) else { return Ok(true) };
+        let (has, fewer) = (version.line_counts(), without.line_counts());
+        Ok(lines.iter().all(|line| has.get(&line[..]) <= fewer.get(&line[..])))
+    }
+}
 
 /// Those of `pending` that a later change of git's took out of the file for good, with their commit.
 pub fn dropped(
     history: &FileHistory,
     pending: &[Pending],
+    formatted: &Formatted<'_>,
     load: Load<'_>,
 ) -> Result<Vec<ChangeId>> {
     let is_git = |change: &&Change| change.kind == ChangeKind::Git;
@@ -26,7 +81,8 @@ pub fn dropped(
             continue;
         }
         let (without, with) = (load(change.before)?.with_lf(), load(change.after)?.with_lf());
-        let is_missing = |version| Ok(lacks(&load(version)?.with_lf(), &with, &without));
+        let is_missing =
+            |version| formatted.lacks(&load(version)?.with_lf(), change.id, [&without, &with]);
         if !is_missing(last.after)? {
             continue;
         }
@@ -55,6 +111,7 @@ pub fn reopened<'a>(
     history: &'a FileHistory,
     pending: &[Pending],
     committed: &Content,
+    formatted: &Formatted<'_>,
     load: Load<'_>,
 ) -> Result<Vec<&'a Change>> {
     const MOST_EXAMINED: usize = 64;
@@ -85,7 +142,7 @@ pub fn reopened<'a>(
         let (before, after) = versions(change)?;
         if let Some(without) = merge(&after, &file, &before).clean().filter(|it| *it != file)
             && !merge(&before, &committed, &after).equals(&committed)
-            && lacks(&committed, &file, &without)
+            && formatted.lacks(&committed, change.id, [&without, &file])?
         {
             found.push(change);
             file = without;

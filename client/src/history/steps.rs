@@ -52,6 +52,10 @@ fn leeway(change: &Change) -> Option<Leeway> {
     }
 }
 
+pub(super) fn may_be_layout(change: &Change) -> bool {
+    leeway(change).is_some()
+}
+
 pub(super) fn layout_of(change: &Change, before: &Content, after: &Content) -> Vec<Hunk> {
     leeway(change).map_or_else(Vec::new, |leeway| reformatted(&change.path, before, after, leeway))
 }

@@ -8,7 +8,7 @@ use mflow_text::{Content, Hunk, hunks, merge, words};
 
 use super::Load;
 use super::anchor::{Anchor, Search};
-use super::rewritten::{dropped, follows_git, reopened};
+use super::rewritten::{Formatted, dropped, follows_git, reopened};
 use super::steps::splice;
 
 /// A change that is in the file and not in the commit.
@@ -88,13 +88,14 @@ impl<'a> Uncommitted<'a> {
         {
             return Ok(self);
         }
-        let gone = dropped(self.history, &self.pending, load)?;
+        let formatted = Formatted::of(self.history, load);
+        let gone = dropped(self.history, &self.pending, &formatted, load)?;
         self.pending.retain(|it| !gone.contains(&it.change.id));
         // Without the file, the commit says nothing of its lines.
         if !committed.exists() {
             return Ok(self);
         }
-        for change in reopened(self.history, &self.pending, committed, load)? {
+        for change in reopened(self.history, &self.pending, committed, &formatted, load)? {
             self.anchor.except = [self.anchor.except, change.inverse()].into_iter().collect();
             *self.counts.entry(change.id).or_default() += 1;
             self.pending.push(Pending::plain(change));
@@ -155,7 +156,11 @@ impl<'a> Uncommitted<'a> {
                 let is_committed =
                     |part: &Content| merge(&before, &rest, &comparable(part.clone())).equals(&rest);
                 let [old, new] = versions;
-                parts.extend(without_committed(&old?, &new?, is_committed).map(|part| (id, part)));
+                if let Some(part) = without_committed(&old?, &new?, is_committed) {
+                    // The earlier changes are looked for as they were before this one, as it may be formatting.
+                    rest = merge(&after, &rest, &comparable(part.clone())).clean().unwrap_or(rest);
+                    parts.insert(id, part);
+                }
             }
         }
         let mut all =

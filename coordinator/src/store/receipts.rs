@@ -1,10 +1,10 @@
 //! One file's history: its changes, and which of them mflow's commits hold.
 
 use mflow_platform::stored::Codec;
-use mflow_protocol::{ChangeId, FileHistory, Receipt, Result};
+use mflow_protocol::{ChangeId, FileHistory, Receipt, Result, Version};
 use rusqlite::params;
 
-use super::{File, Filter, Records, Store};
+use super::{File, Filter, Records, Store, to_blob};
 
 impl Store {
     /// With the latest `most` changes that came after `after`.
@@ -17,6 +17,14 @@ impl Store {
             Records::read_column(row, 0)
         })?;
         Ok(FileHistory { path: file.path.clone(), changes, receipts })
+    }
+
+    /// Whether one of the file's last few changes began from `version`. Quick enough for every edit.
+    pub fn was_lately(&self, file: &File, version: Version) -> Result<bool> {
+        let sql = "SELECT 1 FROM
+            (SELECT before FROM changes WHERE tree = ?1 AND path = ?2 ORDER BY id DESC LIMIT 8)
+            WHERE before = ?3";
+        Ok(self.number(sql, params![file.tree, file.path.as_str(), to_blob(version)])? == 1)
     }
 
     pub fn add_receipt(&self, file: &File, receipt: &Receipt) -> Result<()> {

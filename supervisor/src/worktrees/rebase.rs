@@ -43,6 +43,13 @@ pub fn dropped_start(git: &Git, tip: &str, target: &str) -> Option<String> {
     (!contains(git, target, &start)).then_some(start)
 }
 
+/// Whether `tip` has all that the commits up to `other` do, as after they were reworded or squashed.
+pub fn has_work_of(git: &Git, tip: &str, other: &str) -> Result<bool> {
+    let unmatched =
+        ["rev-list", "--cherry-pick", "--right-only", "--no-merges", &format!("{tip}...{other}")];
+    Ok(git.run(unmatched)?.is_empty() || merge(git, tip, other)? == (tree_of(git, tip)?, None))
+}
+
 /// With `start`, only the commits after it.
 pub fn rebase_from(git: &Git, tip: &str, onto: &str, start: Option<&str>) -> Result<Rebased> {
     let ours = match start {

@@ -8,8 +8,8 @@ use mflow_platform::git::{Git, branch};
 use mflow_protocol::{Code, Error, RepoPath, Result, Unsure, text};
 
 use super::leftovers::{self, Leftovers};
-use super::rebase::{Rebased, contains, dropped_start, rebase, rebase_from};
-use super::snapshot::{Snapshot, tree_of};
+use super::rebase::{Rebased, contains, dropped_start, has_work_of, rebase, rebase_from};
+use super::snapshot::Snapshot;
 use super::status::operation;
 use super::{Managed, Saved, Underway, Worktrees, submodules};
 use crate::turns::Setback;
@@ -198,7 +198,7 @@ fn conflict(managed: &Managed, paths: &[RepoPath]) -> Setback {
 
 impl Managed {
     /// If the target has dropped commits that the worktree started from, they may have been taken
-    /// back, or moved here on purpose. Where that makes a difference, a person is asked.
+    /// back, or moved here on purpose. Unless it has their work anyway, a person is asked.
     pub(super) fn rebased(
         &self,
         git: &Git,
@@ -209,23 +209,16 @@ impl Managed {
         let Some(start) = dropped_start(git, tip, &self.target_ref()) else {
             return rebase(git, tip, onto);
         };
-        let own = rebase_from(git, tip, onto, Some(&start))?;
-        let is_clear = !is_by_hand
-            || match (&own, rebase(git, tip, onto)?) {
-                (Rebased::Commit(own), Rebased::Commit(all)) => {
-                    tree_of(git, own)? == tree_of(git, &all)?
-                }
-                (Rebased::Conflict { .. }, Rebased::Conflict { .. }) => true,
-                _ => false,
-            };
+        if !is_by_hand || has_work_of(git, onto, &start)? {
+            return rebase_from(git, tip, onto, Some(&start));
+        }
         let (target, start) = (text::one_line(&self.target), &start[..12]);
-        let question = Error::refused(format!("{} started from {start}, which {target} no longer has", self.name))
+        Err(Error::refused(format!("{} started from {start}, which {target} no longer has", self.name))
             .hint(format!(
                 "in {}, run `git rebase --autostash --onto {target} {start}` to land only its own work, \
                 or `git rebase --autostash -f {target}` to land that too; then land again",
                 self.path
-            ));
-        if is_clear { Ok(own) } else { Err(question) }
+            )))
     }
 
     /// Also returns the leftovers of a check that it leaves out.

@@ -422,7 +422,7 @@ fn a_commit_that_the_target_has_dropped_lands_again_only_after_a_decision() {
 fn a_target_whose_commits_were_only_reworded_needs_no_decision() {
     let repo = repo();
     commit(&repo, "notes", "x\n");
-    create(&repo, "w").write("own", "x\n");
+    create(&repo, "w").write("notes", "x\nown\n");
     repo.sh("git commit -q --amend -m reworded").ok();
     repo.mflow("worktree land w -m own").ok();
     assert_eq!(repo.sh("git log -2 --format=%s").stdout, "own\nreworded\n");

@@ -7,7 +7,7 @@ use mflow_client::history::{is_executable, with_executable};
 use mflow_protocol::{AgentId, Change, ChangeKind, FileHistory, Result, Reversal};
 use mflow_text::{Content, merge, words};
 
-use super::{Attribution, Explanation, Inquiry, Origin, return_to_earlier};
+use super::{Attribution, Explanation, Inquiry};
 use crate::host::Found;
 use crate::journal::Transition;
 use crate::sources::Sources;
@@ -33,7 +33,7 @@ fn work_of<'a>(history: &'a FileHistory, taking: &'a Change) -> impl Iterator<It
 }
 
 /// The lines with words in them that `after` has more often than `before`.
-fn added_lines(before: &Content, after: &Content) -> HashSet<Vec<u8>> {
+pub(super) fn added_lines(before: &Content, after: &Content) -> HashSet<Vec<u8>> {
     let (before, after) = (before.with_lf(), after.with_lf());
     let had = before.line_counts();
     let is_added = |(line, count): &(&[u8], usize)| {
@@ -136,20 +136,11 @@ impl Inquiry<'_, '_> {
         history: &'a FileHistory,
         step: &Transition,
     ) -> Result<Option<&'a Change>> {
-        self.brings_back_part(history, step, |_| true)
-    }
-
-    fn brings_back_part<'a>(
-        &self,
-        history: &'a FileHistory,
-        step: &Transition,
-        counts: impl Fn(&Change) -> bool,
-    ) -> Result<Option<&'a Change>> {
         let is_gits = |it: &&Change| it.kind == ChangeKind::Git && !it.reversal.undoes.is_empty();
         for taking in takings(history).filter(is_gits) {
             let (added, removed) =
                 (added_lines(&step.before, &step.after), added_lines(&step.after, &step.before));
-            for work in work_of(history, taking).filter(|work| counts(work)) {
+            for work in work_of(history, taking) {
                 let (old, new) =
                     (self.sources.content(work.before)?, self.sources.content(work.after)?);
                 if !added_lines(&old, &new).is_disjoint(&added)
@@ -160,31 +151,6 @@ impl Inquiry<'_, '_> {
             }
         }
         Ok(None)
-    }
-
-    /// A command can put back what git took out, from a patch, a copy or a stash. That work stays
-    /// its authors'. Where it comes back changed, nobody can tell which lines are whose.
-    pub(super) fn spare_returning_work(
-        &self,
-        origin: &mut Origin,
-        step: &Transition,
-        history: &FileHistory,
-    ) -> Result<()> {
-        let Some(agent) = origin.author.agent.clone() else { return Ok(()) };
-        let is_others = |work: &Change| work.worker() != Some(&agent);
-        if !takings(history).any(|taking| work_of(history, taking).any(is_others)) {
-            return Ok(());
-        }
-        let returned = match return_to_earlier(&history.changes, step) {
-            Some(reversal) => Some(reversal),
-            None => comeback(self.sources, history, step)?.map(Change::inverse),
-        };
-        if let Some(reversal) = returned.filter(|it| !it.redoes.is_empty()) {
-            (origin.reversal, origin.guessed_for) = (reversal, None);
-        } else if self.brings_back_part(history, step, is_others)?.is_some() {
-            origin.add_candidates([agent].into());
-        }
-        Ok(())
     }
 
     /// The agents whose work an unsure change may have brought back, by any of these `histories`.

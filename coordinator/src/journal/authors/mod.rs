@@ -4,6 +4,7 @@
 //! is understood to make this kind of change to this file. Any other change is unsure, and has as
 //! candidates the agents that could have made it. Being the only agent at work proves nothing.
 
+mod aside;
 mod carried;
 mod commands;
 mod git;
@@ -22,7 +23,7 @@ use mflow_protocol::{
 use mflow_text::Content;
 
 use super::{Clues, LossReport, Transition};
-use crate::calls::{CallKey, Writers};
+use crate::calls::{CallKey, OpenCall, Writers};
 use crate::host::{Found, Scan};
 use crate::sources::Sources;
 use crate::store::{Author, File};
@@ -207,7 +208,12 @@ impl Inquiry<'_, '_> {
             return Ok(Finding::Contested(key.clone()));
         }
         if matches!(origin.author.kind, ChangeKind::Edit | ChangeKind::Shell) {
-            self.spare_returning_work(&mut origin, &step, &history)?;
+            let writers = &self.case.writers;
+            let is_tools = |(key, open): (&CallKey, &OpenCall)| {
+                !open.is_shell && Some(&key.id) == origin.author.call.as_ref()
+            };
+            let is_command = !writers.calls.iter().any(is_tools);
+            self.spare_returning_work(&mut origin, &step, &history, is_command)?;
         }
         if origin.may_hide_work(&step)
             && let Some(finding) =

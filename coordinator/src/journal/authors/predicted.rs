@@ -55,8 +55,9 @@ impl Inquiry<'_, '_> {
         };
         let next = Found { mode, ..result.into() };
         let step = Transition::between(head, &next);
-        if open.is_shell {
-            self.spare_returning_work(&mut origin, &step, &self.history_of(file)?)?;
+        if open.is_shell || self.sources.store.was_lately(file, step.after.version())? {
+            let history = self.history_of(file)?;
+            self.spare_returning_work(&mut origin, &step, &history, open.is_shell)?;
         }
         let entry = self.entry(origin, step, self.sources.now)?;
         Ok(Some(Explanation {
