@@ -224,6 +224,8 @@ fn a_persons_work_stays_theirs_when_an_agent_sets_it_aside_and_brings_it_back() 
         ("cp a.txt ../copy && git checkout -- a.txt", "cp ../copy a.txt"),
         ("cp a.txt ../copy && git show HEAD:a.txt > a.txt", "cp ../copy a.txt"),
         ("cp a.txt ../copy && mflow undo 1 2", "cp ../copy a.txt"),
+        ("mv a.txt ../copy", "mv ../copy a.txt"),
+        ("mv a.txt a.bak", "mv a.bak a.txt"),
         ("git stash && sed -i s/five/FIVE/ a.txt", "git checkout stash@{0} -- a.txt"),
     ] {
         let repo = repo();

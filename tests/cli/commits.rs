@@ -441,6 +441,25 @@ fn work_that_was_committed_as_formatted_is_neither_committed_again_nor_undone() 
 }
 
 #[test]
+fn the_committed_part_of_an_agents_formatting_is_neither_undone_nor_in_the_way() {
+    let repo = repo();
+    repo.write_script(repo.outside("bin/prettier"), "sed -i 's/=/ = /' m.js");
+    repo.sh("cp a.txt m.js && git add m.js && git commit -qm m").ok();
+    let (a, b) = (repo.agent("a"), repo.agent("b"));
+    a.edit("m.js", "one\n", "one\na=1\n").passed();
+    b.edit("m.js", "eight\n", "eight\nb=1\n").passed();
+    b.bash("prettier --write m.js").passed();
+    repo.mflow("commit --agent claude:a -m a").ok();
+    let undo = repo.mflow("undo --agent claude:b --dry-run").ok().says("-b = 1").stdout;
+    assert!(!undo.contains("a=1"), "{undo}");
+
+    a.edit("m.js", "a = 1", "a = 7").passed();
+    repo.mflow("commit --agent claude:a -m seven").ok();
+    repo.mflow("commit --agent claude:b -m b").ok();
+    assert_eq!(repo.sh("git status -s").stdout, "");
+}
+
+#[test]
 fn formatted_work_stays_out_once_its_commit_is_reverted() {
     let repo = formatted_together();
     repo.mflow("commit --agent claude:a -m a").ok();

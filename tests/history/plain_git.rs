@@ -24,11 +24,13 @@ struct World {
     last_change: u64,
     /// On top of upstream's, so that they can be amended and reset.
     local_commits: usize,
+    /// Lines are then written with too many spaces, which a formatter takes out now and then.
+    has_formatter: bool,
     trace: Vec<String>,
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, has_formatter: bool) -> Self {
         let text = |file| -> String {
             let slot = |at| {
                 format!("// file {file}, before {at}\nslot {at};\n// file {file}, after {at}\n\n")
@@ -42,7 +44,15 @@ impl World {
             git fetch -q && git branch -q -u origin/main")
             .ok();
         let (rng, trace) = (ChaCha8Rng::seed_from_u64(seed), vec![format!("seed {seed}")]);
-        Self { repo: repo.activated(), rng, turn: 0, last_change: 0, local_commits: 0, trace }
+        Self {
+            repo: repo.activated(),
+            rng,
+            turn: 0,
+            last_change: 0,
+            local_commits: 0,
+            has_formatter,
+            trace,
+        }
     }
 
     fn any_file(&mut self, folder: &str) -> String {
@@ -53,13 +63,16 @@ impl World {
     /// The written lines, on disk or in a commit.
     fn marks(&self, commit: &str) -> BTreeSet<String> {
         let found = self.repo.sh(&format!("git grep -h '^mark' {commit} || true")).ok().stdout;
-        found.lines().map(String::from).collect()
+        let marks: BTreeSet<_> = found.lines().map(|line| line.replace("  ", " ")).collect();
+        assert_eq!(marks.len(), found.lines().count(), "a line is there twice:\n{found}");
+        marks
     }
 
     fn edit(&mut self) {
         let (file, slot) = (self.any_file("."), format!("slot {};", self.turn));
         let author = *[AGENTS[0], AGENTS[1], PERSON].choose(&mut self.rng).unwrap();
-        let line = format!("mark {} by {author}", self.turn);
+        let space = if self.has_formatter { "  " } else { " " };
+        let line = format!("mark {}{space}by {author}", self.turn);
         self.trace.push(format!("{line} in {file}"));
         if author == PERSON {
             self.repo.write(&file, self.repo.read(&file).replace(&slot, &line));
@@ -69,6 +82,12 @@ impl World {
             agent.read(&file);
             insist(|| agent.editing(&file, &slot, &line));
         }
+    }
+
+    fn format(&mut self) {
+        self.trace.push("the person formats".into());
+        self.repo.sh("git grep -l '  ' | xargs -r sed -i 's/  / /'").ok();
+        news(&self.repo, &mut self.last_change);
     }
 
     /// Upstream edits a file, renames it, or both.
@@ -84,7 +103,7 @@ impl World {
 
     fn errand(&mut self) -> Vec<String> {
         let (file, turn) = (self.any_file("."), self.turn);
-        let is_dirty = self.marks("") != self.marks("HEAD");
+        let is_dirty = self.repo.sh("git diff --quiet HEAD").status != 0;
         let with_stash = |commands: &[&str]| {
             let (stash, pop) =
                 if is_dirty { ("git stash", "git stash pop") } else { ("true", "true") };
@@ -173,12 +192,14 @@ impl Drop for World {
     }
 }
 
-#[test]
-fn an_agents_uncommitted_lines_stay_its_own_whatever_git_does_around_them() {
+fn check(has_formatter: bool) {
     for seed in seeds(3) {
-        let mut world = World::new(seed);
+        let mut world = World::new(seed, has_formatter);
         for turn in 0..TURNS {
             world.turn = turn;
+            if has_formatter && world.rng.random_bool(0.2) {
+                world.format();
+            }
             match world.rng.random_range(0..10) {
                 0..5 => world.edit(),
                 5..9 => world.run_git(),
@@ -187,4 +208,14 @@ fn an_agents_uncommitted_lines_stay_its_own_whatever_git_does_around_them() {
         }
         world.commit_or_undo();
     }
+}
+
+#[test]
+fn an_agents_uncommitted_lines_stay_its_own_whatever_git_does_around_them() {
+    check(false);
+}
+
+#[test]
+fn they_do_so_with_a_formatter_too() {
+    check(true);
 }

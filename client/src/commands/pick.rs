@@ -171,8 +171,7 @@ impl Picker<'_> {
         let (mut taken, mut replayed, mut known) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (path, file) in &uncommitted {
             let steps = steps(
-                file.history,
-                &file.pending,
+                file,
                 &selected.moves,
                 |it| choice.takes(selected, it),
                 Purpose::Commit,

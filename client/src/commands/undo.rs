@@ -53,29 +53,24 @@ impl Chosen {
             });
         }
         Uncommitted::follow_renames(&mut uncommitted);
-        let mut files = Vec::new();
-        for Uncommitted { history, mut pending, .. } in uncommitted {
+        for Uncommitted { history, pending, .. } in &mut uncommitted {
             match is_by_position {
                 true => {
-                    pending = history
-                        .changes
-                        .iter()
-                        .filter(|it| !it.settled)
-                        .map(Pending::plain)
-                        .collect()
+                    let unsettled = history.changes.iter().filter(|it| !it.settled);
+                    *pending = unsettled.map(Pending::plain).collect();
                 }
                 // Picked by author or path, an undo stays, or a second would bring back what the first took out.
                 false => pending.retain(|it| it.change.kind != ChangeKind::Undo),
             }
-            files.push((history, pending));
         }
-        choice.check_decided(selected, files.iter().flat_map(|(_, pending)| pending), load)?;
+        choice.check_decided(selected, uncommitted.iter().flat_map(|it| &it.pending), load)?;
 
         let purpose = if is_by_position { Purpose::UndoByPosition } else { Purpose::Undo };
         let mut chosen = Self { steps: Vec::new(), left: Vec::new(), spared: Vec::new() };
-        for (history, pending) in files {
+        for file in uncommitted {
             let takes = |change: &Change| choice.takes(selected, change);
-            chosen.steps.extend(steps(history, &pending, &selected.moves, takes, purpose, load)?);
+            chosen.steps.extend(steps(&file, &selected.moves, takes, purpose, load)?);
+            let Uncommitted { history, pending, .. } = file;
             let open: BTreeSet<_> = pending.iter().map(|it| it.change.id).collect();
             let is_spared = |it: &&Change| {
                 let is_gone = it.settled || !it.reversal.is_empty();

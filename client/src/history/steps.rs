@@ -4,13 +4,14 @@
 //! and a repair with the write that it mends.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Move, Result, Reversal};
+use mflow_protocol::{Change, ChangeId, ChangeKind, Move, Result, Reversal};
 use mflow_text::layout::{Leeway, is_reformatted, reformatted};
 use mflow_text::{Content, Hunk, hunks, merge};
 
 use super::uncommitted::find;
-use super::{Blame, Load, Pending, is_executable};
+use super::{Blame, Load, Pending, Uncommitted, is_executable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -68,13 +69,14 @@ pub fn is_only_layout(change: &Change, load: Load<'_>) -> Result<bool> {
 
 /// Oldest first.
 pub fn steps(
-    history: &FileHistory,
-    pending: &[Pending],
+    file: &Uncommitted<'_>,
     moves: &[Move],
     is_chosen: impl Fn(&Change) -> bool,
     purpose: Purpose,
     load: Load<'_>,
 ) -> Result<Vec<Step>> {
+    let Uncommitted { history, pending, mixed, .. } = file;
+    let committed = mixed.as_ref().filter(|it| it.exists()).map(Content::lines);
     let Some(first) = pending.iter().find(|it| is_chosen(&it.change)) else {
         return Ok(Vec::new());
     };
@@ -127,9 +129,16 @@ pub fn steps(
         let is_layout = is_only_layout(&step.change, load)?;
         let (old, new, mut taken, mut left) =
             (before.lines(), after.lines(), Vec::new(), Vec::new());
+        let mut is_all_taken = true;
         for stretch in stretches {
             let owners = owners_of(&stretch, &blame.owners).filter(is_author);
             let mut owners: Vec<_> = owners.collect();
+            let is_spent =
+                |head: &Vec<_>| went_with_its_lines(&stretch, [&old, &new], head, purpose);
+            if owners.is_empty() && committed.as_ref().is_some_and(is_spent) {
+                left.push(stretch);
+                continue;
+            }
             // Among other edits, a blank line is more likely a person's than a formatter's.
             let is_spacing = !is_layout
                 && is_blank(&old[stretch.before.clone()])
@@ -145,14 +154,15 @@ pub fn steps(
                 // The chosen lines can't be taken out until they are as they were written.
                 Purpose::Undo | Purpose::UndoByPosition => owners.iter().any(|id| chosen[id]),
             };
+            is_all_taken &= is_taken;
             if is_taken { &mut taken } else { &mut left }.push(stretch);
         }
         let part = match is_own {
             true => splice(&after, &before, left.iter().map(|it| (&it.after, &it.before))),
             false => splice(&before, &after, taken.iter().map(|it| (&it.before, &it.after))),
         };
-        let is_whole = (is_own && !is_layout) || (is_layout && part == after);
-        if part != before || is_whole {
+        let is_whole = (is_own && !is_layout) || (is_layout && is_all_taken);
+        if part != before || (is_whole && (!is_layout || purpose == Purpose::Commit)) {
             let mode_after = if is_own { step.change.mode_after } else { step.change.mode_before };
             steps.push(Step {
                 change: Change { mode_after, after: part.version(), ..step.change },
@@ -163,6 +173,25 @@ pub fn steps(
         }
     }
     Ok(steps)
+}
+
+/// Whether a stretch of formatting was committed together with the lines that it formats.
+fn went_with_its_lines(
+    stretch: &Hunk,
+    [old, new]: [&[&[u8]]; 2],
+    committed: &[&[u8]],
+    purpose: Purpose,
+) -> bool {
+    let has = |lines: &[&[u8]], range: &Range<usize>| {
+        // Where lines are only added or removed, those around them tell.
+        let margin = usize::from(range.is_empty());
+        let block = &lines[range.start.saturating_sub(margin)..lines.len().min(range.end + margin)];
+        let block = Content::new(block.concat()).with_lf();
+        let block = block.lines();
+        block.is_empty() || committed.windows(block.len()).any(|window| window == block)
+    };
+    // A commit can't format lines that HEAD has changed since.
+    !has(old, &stretch.before) && (purpose == Purpose::Commit || has(new, &stretch.after))
 }
 
 fn is_blank(lines: &[&[u8]]) -> bool {
@@ -202,7 +231,7 @@ fn is_return(
 pub(super) fn splice<'a>(
     into: &Content,
     from: &Content,
-    ranges: impl Iterator<Item = (&'a std::ops::Range<usize>, &'a std::ops::Range<usize>)>,
+    ranges: impl Iterator<Item = (&'a Range<usize>, &'a Range<usize>)>,
 ) -> Content {
     let (into, from, mut lines, mut at) = (into.lines(), from.lines(), Vec::<&[u8]>::new(), 0);
     for (replaced, with) in ranges {

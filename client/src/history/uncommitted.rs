@@ -41,6 +41,8 @@ pub struct Uncommitted<'a> {
     pub pending: Vec<Pending>,
     /// The committed file as it once was on disk, if it ever was.
     pub base: Option<Version>,
+    /// Where it never was, the committed file, with LF for line ends.
+    pub mixed: Option<Content>,
     anchor: Anchor,
     /// How much more often this file's own changes put each change in than take it out.
     counts: BTreeMap<ChangeId, i64>,
@@ -76,7 +78,8 @@ impl<'a> Uncommitted<'a> {
                 }
             }
         };
-        found.reconciled(&committed.content, load)
+        let mixed = found.base.is_none().then(|| committed.content.with_lf());
+        Self { mixed, ..found }.reconciled(&committed.content, load)
     }
 
     /// Corrects the order of the journal by the lines, where git's history has been rewritten.
@@ -196,7 +199,7 @@ impl<'a> Uncommitted<'a> {
             pending.push(Pending { change, reverses: Some(undone.id), rest: None });
         }
         pending.sort_by_key(|it| it.change.id);
-        Self { history, pending, base: None, anchor, counts }
+        Self { history, pending, base: None, mixed: None, anchor, counts }
     }
 
     /// A change can be undone or redone under a later name of its file. This counts those too.

@@ -56,8 +56,9 @@ impl Inquiry<'_, '_> {
         // The file has all of its last change.
         let earlier = history.changes.iter().rev().skip(1);
         let others: Vec<_> = earlier.filter(is_others).take(REACH).collect();
-        if others.is_empty() {
-            return Ok(others);
+        // Two deletions of a file are alike, whoever makes them.
+        if others.is_empty() || !step.after.exists() {
+            return Ok(Vec::new());
         }
         let (added, removed) =
             (added_lines(&step.before, &step.after), added_lines(&step.after, &step.before));
