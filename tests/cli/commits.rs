@@ -466,3 +466,51 @@ fn formatted_work_stays_out_once_its_commit_is_reverted() {
     repo.sh("git stash -q && git revert --no-edit HEAD && git stash pop -q").ok();
     repo.mflow("commit --agent claude:a -m again").exits(1);
 }
+
+#[test]
+fn work_that_was_set_aside_and_put_back_is_its_agents_again_after_a_reset() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").passed();
+    let b = repo.agent("b");
+    b.read("a.txt");
+    b.write("a.txt", crate::ABC).passed();
+    b.write("a.txt", &abc_with(&["two"])).passed();
+    repo.mflow("commit --agent claude:a -m two").ok();
+    b.edit("a.txt", "nine", "NINE").passed();
+    repo.sh("git reset -q HEAD~").ok();
+    repo.mflow("commit --agent claude:b -m nine").ok();
+    assert_eq!(committed(&repo), abc_with(&["nine"]));
+}
+
+#[test]
+fn a_rename_is_committed_whole_after_its_commit_is_reset_and_the_file_has_moved_on() {
+    let repo = repo();
+    repo.agent("b").bash("git mv a.txt b.txt").passed();
+    repo.sh("git commit -qam b").ok();
+    repo.agent("a").read("b.txt");
+    repo.agent("a").bash("mv b.txt c.txt").passed();
+    repo.sh("git reset -q HEAD~").ok();
+    repo.mflow("commit --agent claude:a -m c").exits(4);
+    repo.mflow("commit --agent claude:b -m b").ok();
+    assert_eq!(repo.sh("git show HEAD:b.txt").stdout, crate::ABC);
+}
+
+#[test]
+fn work_under_a_name_that_no_commit_has_is_committed_with_its_file() {
+    let repo = repo();
+    repo.sh("git mv a.txt b.txt && mflow log").ok();
+    repo.agent("b").edit("b.txt", "two", "TWO").passed();
+    repo.sh("git mv b.txt c.txt && mflow log && git commit -qam c").ok();
+    repo.mflow("undo --agent claude:b").exits(1);
+}
+
+#[test]
+fn a_move_whose_deletion_is_committed_takes_no_others_work_along_unasked() {
+    let repo = repo();
+    repo.agent("a").edit("a.txt", "two", "TWO").passed();
+    repo.agent("b").read("a.txt");
+    repo.agent("b").bash("mv a.txt b.txt").passed();
+    repo.sh("git commit -qam deletion").ok();
+    repo.mflow("commit --agent claude:b -m b").exits(4).says("claude:a");
+    repo.mflow("commit --agent claude:b -m b --together").ok();
+}

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mflow_platform::git::{Blob, Conversion, Reader, TreeEntry};
 use mflow_protocol::{
-    Change, Error, Receipt, RepoPath, Result, Reversal, Selected, Version, limits, text,
+    Change, ChangeKind, Error, Move, Receipt, RepoPath, Result, Reversal, Selected, Version,
+    limits, text,
 };
 use mflow_text::Content;
 
@@ -161,10 +162,12 @@ impl Picker<'_> {
         let mut files = inside
             .map(|it| Uncommitted::find(it, commit, git, load))
             .collect::<Result<Vec<_>>>()?;
+        Uncommitted::follow_moves(&mut files, &selected.moves);
         Uncommitted::follow_renames(&mut files);
         let uncommitted: BTreeMap<_, _> =
             files.into_iter().map(|it| (&it.history.path, it)).collect();
         choice.check_decided(selected, uncommitted.values().flat_map(|it| &it.pending), load)?;
+        self.check_arrivals(&uncommitted)?;
 
         let moved: BTreeSet<_> =
             selected.moves.iter().flat_map(|it| [&it.from.path, &it.to.path]).collect();
@@ -276,6 +279,38 @@ impl Picker<'_> {
             });
         }
         Ok(Pick { files, notes: self.notes(&uncommitted, &outside) })
+    }
+
+    /// After a plain `mv`, `git commit -a` takes only the deletion. The new file then holds whatever
+    /// was uncommitted under the old name, and that is not the mover's.
+    fn check_arrivals(&self, uncommitted: &BTreeMap<&RepoPath, Uncommitted<'_>>) -> Result<()> {
+        let takes = |change| self.choice.takes(self.selected, change);
+        for Move { from, to } in self.selected.moves.iter().filter(|_| !self.together) {
+            let both = uncommitted.get(&from.path).zip(uncommitted.get(&to.path));
+            let Some((source, target)) = both else { continue };
+            let is_gone = source.history.changes.last().is_some_and(|last| last.id == from.id);
+            if !takes(to) || !target.is_pending(to.id) || !is_gone || source.is_pending(from.id) {
+                continue;
+            }
+            let is_others = |it: &&Change| {
+                let is_work = it.kind != ChangeKind::Git && !it.settled && it.reversal.is_empty();
+                is_work
+                    && it.id < from.id
+                    && it.head == from.head
+                    && !self.choice.takes(self.selected, it)
+            };
+            let others: Vec<_> = source.history.changes.iter().filter(is_others).cloned().collect();
+            if !others.is_empty() && source.history.receipts.iter().all(|it| it.at < from.id) {
+                return Err(Error::refused(format!(
+                    "{} has uncommitted work by {} from when it was {}",
+                    to.path,
+                    names(&others),
+                    from.path
+                ))
+                .hint("nothing was committed; take the file as it is with --together"));
+            }
+        }
+        Ok(())
     }
 
     /// The selected files that git wouldn't add: ignored ones, and those of other repositories.

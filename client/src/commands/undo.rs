@@ -52,6 +52,7 @@ impl Chosen {
                 _ => Uncommitted::all(history),
             });
         }
+        Uncommitted::follow_moves(&mut uncommitted, &selected.moves);
         Uncommitted::follow_renames(&mut uncommitted);
         for Uncommitted { history, pending, .. } in &mut uncommitted {
             match is_by_position {

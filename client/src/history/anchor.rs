@@ -104,6 +104,13 @@ impl Search<'_> {
             **position > arrival
                 && !matches!(changes[**position - 1].kind, ChangeKind::Edit | ChangeKind::Undo)
         };
+        // No commit has a state that was taken back before HEAD moved, however alike the two are.
+        let is_passing = |at: &usize| {
+            let pair = at.checked_sub(1).and_then(|last| changes.get(last..=*at));
+            pair.is_some_and(|it| it[0].settled && it[0].head == it[1].head && *at != arrival)
+        };
+        let lasting: Vec<_> = positions.iter().copied().filter(|at| !is_passing(at)).collect();
+        let positions = if lasting.is_empty() && receipt.is_none() { positions } else { &lasting };
         let position = (positions.iter().find(|position| **position == arrival))
             .or_else(|| positions.iter().find(may_be_late))
             .or_else(|| positions.iter().rfind(|position| **position < arrival));

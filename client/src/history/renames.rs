@@ -5,12 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use mflow_platform::git::Reader;
 use mflow_protocol::{ChangeId, FileHistory, Move, RepoPath, Result};
 
-/// Whether `commit` has the move. For a file that git never had, that goes by its folder's.
-pub fn has_move(git: &mut Reader, commit: Option<&str>, Move { from, to }: &Move) -> Result<bool> {
+/// Whether `commit` has the move, of a file that has since become `last_name`.
+/// For a file that git never had, that goes by its folder's.
+pub fn has_move(
+    git: &mut Reader,
+    commit: Option<&str>,
+    Move { from, to }: &Move,
+    last_name: &RepoPath,
+) -> Result<bool> {
     let Some(commit) = commit else { return Ok(false) };
     if git.entry(commit, &from.path)?.is_some() {
         return Ok(false);
-    } else if git.file(Some(commit), &to.path)?.is_some() {
+    } else if git.file(Some(commit), &to.path)?.is_some()
+        || git.file(Some(commit), last_name)?.is_some()
+    {
         return Ok(true);
     }
     let folder = |path: &RepoPath| path.as_str().rsplit_once('/')?.0.parse::<RepoPath>().ok();
@@ -25,9 +33,16 @@ pub fn has_move(git: &mut Reader, commit: Option<&str>, Move { from, to }: &Move
 pub fn join_renamed(
     files: &mut BTreeMap<RepoPath, FileHistory>,
     moves: &mut Vec<Move>,
-    mut is_in_git: impl FnMut(&Move) -> bool,
+    mut is_in_git: impl FnMut(&Move, &RepoPath) -> bool,
 ) {
     moves.sort_by_key(|it| it.to.id);
+    // By the id of each move's arrival.
+    let (mut last_names, mut onward) = (BTreeMap::new(), BTreeMap::<_, RepoPath>::new());
+    for Move { from, to } in moves.iter().rev() {
+        let last_name = onward.remove(&to.path).unwrap_or_else(|| to.path.clone());
+        onward.insert(from.path.clone(), last_name.clone());
+        last_names.insert(to.id, last_name);
+    }
     let mut unjoined = BTreeSet::<ChangeId>::new();
     moves.retain(|moved @ Move { from, to }| {
         let changes = |path| files.get(path).map_or(&[][..], |it| &it.changes[..]);
@@ -39,7 +54,10 @@ pub fn join_renamed(
                 .all(|it| (it.id == from.id || it.id < to.id) && !unjoined.contains(&it.id));
         // `mflow commit` keeps its own record of a move that it has committed.
         let mut receipts = files.get(&from.path).into_iter().flat_map(|it| &it.receipts);
-        if !are_consecutive || receipts.any(|it| it.moved_to.is_some()) || !is_in_git(moved) {
+        if !are_consecutive
+            || receipts.any(|it| it.moved_to.is_some())
+            || !is_in_git(moved, &last_names[&to.id])
+        {
             unjoined.extend([from.id, to.id]);
             return true;
         }

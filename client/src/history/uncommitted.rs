@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mflow_platform::git::{Committed, Reader};
-use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Result, Reversal, Version};
+use mflow_protocol::{Change, ChangeId, ChangeKind, FileHistory, Move, Result, Reversal, Version};
 use mflow_text::{Content, Hunk, hunks, merge, words};
 
 use super::Load;
@@ -200,6 +200,28 @@ impl<'a> Uncommitted<'a> {
         }
         pending.sort_by_key(|it| it.change.id);
         Self { history, pending, base: None, mixed: None, anchor, counts }
+    }
+
+    pub fn is_pending(&self, id: ChangeId) -> bool {
+        self.pending.iter().any(|it| it.change.id == id && it.reverses.is_none())
+    }
+
+    /// A name that a file only passed through is missing from the commit both before and after.
+    /// If the commit still has the file under its earlier name, it is before.
+    pub fn follow_moves(files: &mut [Self], moves: &[Move]) {
+        for Move { from, to } in moves.iter().filter(|it| !it.to.settled) {
+            let place = |path| files.binary_search_by(|it| it.history.path.cmp(path)).ok();
+            if let Some((source, target)) = place(&from.path).zip(place(&to.path))
+                && files[source].is_pending(from.id)
+                && files[target].base == Some(None)
+                && files[target].anchor.through >= to.id
+                && to.kind != ChangeKind::Git
+            {
+                let before = Anchor { through: ChangeId(to.id.0 - 1), ..Anchor::default() };
+                files[target] =
+                    Self { base: Some(None), ..Self::after(files[target].history, before) };
+            }
+        }
     }
 
     /// A change can be undone or redone under a later name of its file. This counts those too.

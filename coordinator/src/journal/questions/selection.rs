@@ -135,8 +135,9 @@ impl Choice {
         }
         let head = sources.head(self.tree);
         let mut git = if moves.is_empty() { None } else { sources.git(self.tree)? };
-        join_renamed(&mut files, &mut moves, |moved @ Move { from, to }| {
-            let is_committed = |git: &mut Reader| has_move(git, head.as_deref(), moved) == Ok(true);
+        join_renamed(&mut files, &mut moves, |moved @ Move { from, to }, last_name| {
+            let is_committed =
+                |git: &mut Reader| has_move(git, head.as_deref(), moved, last_name) == Ok(true);
             // A move that is picked by its number or its position stays one, so that it can be undone.
             let is_picked = |half: &Change| {
                 selection.changes.contains(&half.id)
