@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use notify::event::{CreateKind, ModifyKind};
-use notify::{Event, EventKind};
+use notify::{Event, EventKind, RecommendedWatcher, Watcher, WatcherKind};
 
 const MOST_FOLLOWED: usize = 4096;
 
@@ -25,7 +25,7 @@ pub struct OpenWrites(HashMap<PathBuf, Write>);
 
 impl OpenWrites {
     pub fn follow(&mut self, event: &Event) {
-        for path in event.paths.iter().filter(|_| cfg!(target_os = "linux")) {
+        for path in event.paths.iter().filter(|_| reports_closing()) {
             let next = match (event.kind, self.0.get(path)) {
                 (EventKind::Modify(ModifyKind::Metadata(_)), _)
                 | (EventKind::Modify(ModifyKind::Data(_)), Some(Write::Open | Write::Caught)) => {
@@ -78,11 +78,15 @@ impl OpenWrites {
     }
 }
 
+fn reports_closing() -> bool {
+    RecommendedWatcher::kind() == WatcherKind::Inotify
+}
+
 fn is_empty_file(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == 0)
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use notify::event::{AccessKind, AccessMode, DataChange, RemoveKind};
 
@@ -108,7 +112,8 @@ mod tests {
 
     #[test]
     fn a_write_lasts_until_its_file_is_closed_or_gone() {
-        assert_eq!(answers("wrwrwcrwcr"), [false, true, true, false]);
+        let is_known = reports_closing();
+        assert_eq!(answers("wrwrwcrwcr"), [false, is_known, is_known, false]);
         assert_eq!(answers("wcrwcr"), [false, false]);
         assert_eq!(answers("wrcwcr"), [false, false]);
         assert_eq!(answers("wrdwr"), [false, false]);
